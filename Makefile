@@ -1,0 +1,30 @@
+PYTHON ?= python3
+BIN := $(CURDIR)/.venv/bin
+export PATH := $(BIN):$(PATH)
+
+.PHONY: install demo test test-system lint
+
+install: .venv/installed
+
+.venv/bin/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet uv
+
+.venv/installed: .venv/bin/uv pyproject.toml uv.lock
+	$(BIN)/uv sync --locked --inexact --compile-bytecode --python $(BIN)/python
+	touch $@
+
+demo: install
+	$(BIN)/seesay demo
+
+test: install
+	$(BIN)/pytest -m "not system"
+
+test-system: install
+	$(BIN)/pytest -m system
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
