@@ -1,0 +1,114 @@
+"""Joins the Ray cluster that the user named, or starts a private one on loopback."""
+
+import logging
+import os
+import signal
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from unittest.mock import patch
+
+import psutil
+
+from seesay.errors import SeesayError
+
+PRIVATE_ENVIRONMENT = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this binds every port to loopback
+    "GLOO_SOCKET_IFNAME": "lo",
+    "NCCL_SOCKET_IFNAME": "lo",
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+}
+OBJECT_STORE_BYTES = 256 * 2**20  # only requests pass through it: workers read shards themselves
+
+
+def connect() -> AbstractContextManager[None]:
+    """Ray for the length of a `with` block. Blocks nest, and the outermost cleans up."""
+    # Under `uv run`, every worker would otherwise build an environment of its own.
+    os.environ.setdefault("RAY_ENABLE_UV_RUN_RUNTIME_ENV", "0")
+    import ray
+
+    if ray.is_initialized():
+        return nullcontext()
+    address = os.environ.get("RAY_ADDRESS")  # Ray sets it for a submitted job
+    return _joined(address) if address else _private()
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[None]:
+    import ray
+
+    if address.startswith(("http://", "https://")):
+        raise SeesayError(
+            f"RAY_ADDRESS={address} names a dashboard: use `ray job submit`, "
+            "or give the head's host:port, or unset it to run on this machine alone"
+        )
+    try:
+        ray.init(address, logging_level=logging.ERROR)
+    except (ConnectionError, ValueError) as error:
+        raise SeesayError(
+            f"cannot join the Ray cluster at RAY_ADDRESS={address}: {error}. "
+            "Unset RAY_ADDRESS to run on this machine alone"
+        ) from error
+    try:
+        yield
+    finally:
+        ray.shutdown()
+
+
+@contextmanager
+def _private() -> Iterator[None]:
+    import ray
+
+    with ExitStack() as stack:
+        stack.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT))
+        # Ray read the first of those variables when it was imported.
+        stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+        # Not under TMPDIR: the path of a Unix socket holds only 107 bytes.
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="seesay-", dir="/tmp"))
+        stack.enter_context(_signals(signal.SIGTERM, handler=signal.default_int_handler))
+        stack.callback(_stop, folder)
+        with (
+            # Even with the dashboard and usage statistics off, Ray starts an API server whose
+            # one module asks cloud metadata addresses where it runs. No setting prevents that.
+            patch("ray._private.node.Node.start_api_server"),
+            patch("ray._private.node.Node.start_monitor"),  # one machine needs no autoscaler
+            patch("ray._private.node.Node.start_log_monitor"),
+            patch("ray._private.utils.set_sigterm_handler"),
+        ):
+            ray.init(
+                "local",
+                include_dashboard=False,
+                object_store_memory=OBJECT_STORE_BYTES,
+                logging_level=logging.ERROR,
+                log_to_driver=False,
+                _temp_dir=folder,
+            )
+        yield
+
+
+def _stop(folder: str) -> None:
+    """End Ray's processes, even after half a start. Ray itself does not wait for its workers."""
+    import ray
+
+    with _signals(signal.SIGINT, signal.SIGTERM, handler=signal.SIG_IGN):
+        started = []
+        for child in psutil.Process().children():
+            with suppress(psutil.Error):
+                if any(folder in word for word in child.cmdline()):
+                    started += [child, *child.children(recursive=True)]
+        ray.shutdown()
+        for process in started:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        psutil.wait_procs(started, timeout=2)
+
+
+@contextmanager
+def _signals(*numbers: signal.Signals, handler: "signal._HANDLER") -> Iterator[None]:
+    with ExitStack() as stack:
+        if threading.current_thread() is threading.main_thread():
+            for number in numbers:
+                stack.callback(signal.signal, number, signal.signal(number, handler))
+        yield

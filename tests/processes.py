@@ -1,0 +1,34 @@
+"""What a command has started, and what that listens on."""
+
+import ipaddress
+from contextlib import suppress
+
+import psutil
+
+
+def family(pid):
+    parent = psutil.Process(pid)
+    return [parent, *parent.children(recursive=True)]
+
+
+def survivors(processes):
+    alive = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            if process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                alive.append(process)
+    return alive
+
+
+def exposed_ports(processes):
+    """The sockets of `processes` that listen beyond loopback."""
+    listening = []
+    for process in processes:
+        with suppress(psutil.NoSuchProcess):
+            listening += [c.laddr for c in process.net_connections() if c.status == "LISTEN"]
+    assert listening, "nothing listens at all: are these the right processes?"
+    return [
+        address
+        for address in listening
+        if not ipaddress.ip_address(address.ip.removeprefix("::ffff:")).is_loopback
+    ]

@@ -1,0 +1,66 @@
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import psutil
+import pytest
+
+from seesay.cluster import connect
+from seesay.errors import SeesayError
+from tests.processes import exposed_ports, family, survivors
+
+HOLD_A_CLUSTER = """
+import sys, ray
+from seesay.cluster import connect
+
+with connect():
+    with connect():
+        pass
+    assert ray.get(ray.remote(lambda: 6 * 7).remote()) == 42
+    print(ray.nodes()[0]["RayletSocketName"], flush=True)
+    sys.stdin.read()
+"""
+
+
+def hold_a_cluster():
+    return subprocess.Popen(
+        [sys.executable, "-c", HOLD_A_CLUSTER], stdin=subprocess.PIPE, stdout=subprocess.PIPE
+    )
+
+
+def test_private_clusters_run_side_by_side_on_loopback_and_leave_nothing(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    with hold_a_cluster() as first, hold_a_cluster() as second:
+        sockets = [Path(driver.stdout.readline().decode().strip()) for driver in (first, second)]
+        assert sockets[0] != sockets[1] and all(socket.is_socket() for socket in sockets)
+        processes = family(first.pid) + family(second.pid)
+        assert sum(process.name() == "raylet" for process in processes) == 2
+        assert exposed_ports(processes) == []
+        # The API server is the process that would ask cloud metadata addresses.
+        assert not any("dashboard.py" in " ".join(p.cmdline()) for p in processes)
+        first.stdin.close()
+        second.send_signal(signal.SIGTERM)
+        second.wait(30)
+    assert first.returncode == 0
+    assert survivors(processes) == []
+    assert not any(socket.parent.exists() for socket in sockets)
+
+
+@pytest.mark.system
+@pytest.mark.parametrize("when", ["gcs_server", "raylet"])
+def test_ctrl_c_in_the_middle_of_the_start_leaves_nothing(monkeypatch, when):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+    with hold_a_cluster() as driver:
+        while not any(child.name() == when for child in psutil.Process(driver.pid).children()):
+            assert driver.poll() is None
+        processes = family(driver.pid)
+        driver.send_signal(signal.SIGINT)
+        driver.wait(30)
+    assert survivors(processes) == []
+
+
+def test_a_dashboard_address_is_explained(monkeypatch):
+    monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:8265")
+    with pytest.raises(SeesayError, match="ray job submit"), connect():
+        pass
