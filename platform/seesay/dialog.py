@@ -8,11 +8,62 @@ import numpy as np
 
 
 @dataclass(frozen=True, slots=True)
+class Memory:
+    """One photo of an album. What is unknown or withheld is empty."""
+
+    id: int
+    image: str | None = None
+    time: str = ""  # 2021-04-10 10:00:00
+    location: Mapping[str, str] = field(default_factory=dict, hash=False)  # place, city, ...
+    participants: tuple[str, ...] = ()
+    activities: tuple[str, ...] = ()
+    narration: str = ""
+
+
+Event = tuple[int, ...]  # positions in `Album.memories`, not ids
+Day = tuple[Event, ...]
+Trip = tuple[Day, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Album:
+    """A memory graph. Each of its dialogs' features has one row for each memory, in order."""
+
+    id: str
+    memories: tuple[Memory, ...]
+    trips: tuple[Trip, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """What a question asks of an album."""
+
+    type: str  # SEARCH, REFINE_SEARCH, GET_RELATED, GET_INFO or SHARE
+    slots: Mapping[str, str | tuple[str, ...]] = field(default_factory=dict, hash=False)
+    request_slots: tuple[str, ...] = ()
+    memories: tuple[int, ...] = ()  # ids
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """What the album gave for a call."""
+
+    status: str  # SEARCH_FOUND, SEARCH_NOT_FOUND, INFO_FOUND or SHARED
+    memories: tuple[int, ...] = ()  # ids
+    info: Mapping[int, Mapping[str, Any]] = field(default_factory=dict, hash=False)  # by id
+
+
+@dataclass(frozen=True, slots=True)
 class Turn:
     question: str
     answer: str | None = None  # None where it is hidden or yet to be given
     options: tuple[str, ...] = ()
     kind: str | None = None  # the task's name for this kind of question
+    answer_index: int | None = None  # of the answer in `options`, from 0
+    relevance: tuple[float, ...] = ()  # of each option, from 0 to 1, where people judged them
+    call: Call | None = None
+    result: Result | None = None
+    shown: tuple[int, ...] = ()  # ids of the memories that come with the answer
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +73,13 @@ class Dialog:
     image: str | None = None  # names the picture: dialogs about one picture share it
     caption: str = ""
     features: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)  # [rows, width]
+    album: Album | None = None  # stands in place of an image
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        """The name of every picture that the dialog is about."""
+        names = [memory.image for memory in self.album.memories] if self.album else [self.image]
+        return tuple(name for name in names if name is not None)
 
 
 class Prompt(NamedTuple):

@@ -1,0 +1,162 @@
+"""Reads any dialogs of a shard set, and only their bytes."""
+
+import hashlib
+import io
+import os
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from itertools import count
+
+import numpy as np
+
+from seesay.dialog import Dialog, FeatureSpec
+from seesay.errors import SeesayError
+from seesay.shards import order
+from seesay.shards.manifest import FINISHED, UNFINISHED, File, Shard, read_manifest
+from seesay.shards.sample import decode_rows, decode_text
+from seesay.shards.store import Span, Store
+
+SCAN_DIALOGS = 128  # read at once when going through the set in stored order
+GAP_BYTES = 1024  # at most a tar header and padding lie between neighbouring members
+
+
+class ShardSet:
+    """A finished shard set. With `features`, dialogs come with only those."""
+
+    def __init__(
+        self, url: str | os.PathLike[str], features: Collection[str] | None = None
+    ) -> None:
+        self.store = Store(url)
+        manifest = read_manifest(self.store)
+        if manifest is None:
+            raise SeesayError(self._why_no_manifest())
+        self.manifest = manifest
+        self.url, self.task, self.fingerprint = self.store.url, manifest.task, manifest.fingerprint
+        stored = manifest.features
+        if absent := sorted(set(features or ()) - set(stored)):
+            raise SeesayError(
+                f"{self.url} has no {' or '.join(absent)} features (it has "
+                f"{', '.join(stored) or 'text only'}): prepare it with them"
+            )
+        self._features = {n: s for n, s in stored.items() if features is None or n in features}
+        self._starts = np.cumsum([0] + [shard.dialogs for shard in manifest.shards])
+
+    @property
+    def features(self) -> Mapping[str, FeatureSpec]:
+        return self._features
+
+    def __len__(self) -> int:
+        return int(self._starts[-1])
+
+    def __iter__(self) -> Iterator[Dialog]:
+        return self._scan(self._features)
+
+    def texts(self) -> Iterator[Dialog]:
+        """Every dialog, without its features."""
+        return self._scan({})
+
+    def sample(self, count: int) -> list[Dialog]:
+        """Up to `count` dialogs from all over the set, the same ones every time."""
+        return self.read(np.sort(order.shuffled(len(self), seed=0, epoch=0)[:count]))
+
+    def read(self, indices: Iterable[int]) -> list[Dialog]:
+        return self._read(indices, self._features)
+
+    def batches_per_epoch(self, batch_size: int) -> int:
+        return order.batches_per_epoch(len(self), batch_size)
+
+    def batch(
+        self, number: int, batch_size: int, seed: int, rank: int = 0, ranks: int = 1
+    ) -> list[Dialog]:
+        """This rank's slice of global batch `number`, from 0. It may be empty."""
+        indices = order.global_batch(number, len(self), batch_size, seed)
+        return self.read(np.array_split(indices, ranks)[rank])
+
+    def batches(
+        self, batch_size: int, seed: int, start: int = 0, rank: int = 0, ranks: int = 1
+    ) -> Iterator[list[Dialog]]:
+        """This rank's slice of every global batch from `start` on, without end."""
+        return (self.batch(number, batch_size, seed, rank, ranks) for number in count(start))
+
+    def _scan(self, features: Mapping[str, FeatureSpec]) -> Iterator[Dialog]:
+        for start in range(0, len(self), SCAN_DIALOGS):
+            yield from self._read(range(start, min(start + SCAN_DIALOGS, len(self))), features)
+
+    def _read(self, indices: Iterable[int], features: Mapping[str, FeatureSpec]) -> list[Dialog]:
+        stored = sorted(self.manifest.features)
+        names = [name for name in stored if name in features]
+        members = iter(self._members(list(indices), [0, *(1 + stored.index(n) for n in names)]))
+        return [
+            replace(
+                decode_text(text),
+                features={name: decode_rows(next(members), features[name].width) for name in names},
+            )
+            for text in members
+        ]
+
+    def _members(self, indices: list[int], columns: list[int]) -> list[memoryview]:
+        """The checked bytes of some members of each dialog."""
+        if indices and not 0 <= min(indices) <= max(indices) < len(self):
+            raise IndexError(f"{self.url} holds dialogs 0 to {len(self) - 1}")
+        spans, checksums = [], []
+        for index, shard in zip(
+            indices, self._starts.searchsorted(indices, "right") - 1, strict=True
+        ):
+            entries = self._indexes[shard][index - self._starts[shard]].tolist()
+            for offset, size, crc32 in (entries[column] for column in columns):
+                spans.append(Span(self.manifest.shards[shard].tar.name, offset, offset + size))
+                checksums.append(crc32)
+        members = _read_joined(self.store, spans)
+        for span, member, crc32 in zip(spans, members, checksums, strict=True):
+            if zlib.crc32(member) != crc32:
+                raise self._damaged(span.name, f"is damaged at byte {span.start}")
+        return members
+
+    @cached_property
+    def _indexes(self) -> list[np.ndarray]:
+        return [self._index(shard) for shard in self.manifest.shards]
+
+    def _index(self, shard: Shard) -> np.ndarray:
+        self.check_size(shard.tar)  # so that a run stops at its first batch, not hours later
+        data = self.store.read(shard.index.name)
+        if data is None or hashlib.sha256(data).hexdigest() != shard.index.sha256:
+            raise self._damaged(shard.index.name, "is missing or damaged")
+        return np.load(io.BytesIO(data))
+
+    def check_size(self, file: File) -> None:
+        size = self.store.size(file.name)
+        if size is None:
+            raise self._damaged(file.name, "is missing")
+        if size != file.size:
+            fault = "is truncated" if size < file.size else "is too long"
+            raise self._damaged(file.name, f"{fault} ({size} bytes, not {file.size})")
+
+    def _damaged(self, name: str, fault: str) -> SeesayError:
+        return SeesayError(f"{self.url}/{name} {fault}: copy or prepare the shards again")
+
+    def _why_no_manifest(self) -> str:
+        url = self.store.url
+        if self.store.size(UNFINISHED) is not None:
+            return f"{url} is unfinished: run the same `seesay prepare` again to finish it"
+        if inner := sorted(path.split("/")[-2] for path in self.store.glob(f"*/{FINISHED}")):
+            return f"{url} holds several shard sets: name one of {url}/{{{','.join(inner)}}}"
+        return f"{url} holds no shards (no {FINISHED}): make them with `seesay prepare`"
+
+
+def _read_joined(store: Store, spans: Sequence[Span]) -> list[memoryview]:
+    """Read `spans`, with one request for each run of neighbours."""
+    runs: list[Span] = []
+    run_of = []
+    for span in spans:
+        if runs and runs[-1].name == span.name and 0 <= span.start - runs[-1].stop <= GAP_BYTES:
+            runs[-1] = Span(span.name, runs[-1].start, span.stop)
+        else:
+            runs.append(span)
+        run_of.append(len(runs) - 1)
+    data = [memoryview(part) for part in store.read_spans(runs)] if runs else []
+    return [
+        data[run][span.start - runs[run].start : span.stop - runs[run].start]
+        for span, run in zip(spans, run_of, strict=True)
+    ]

@@ -1,0 +1,40 @@
+"""One dialog as the members of one WebDataset sample: its JSON, then an .npy for each feature."""
+
+import io
+from dataclasses import fields
+from functools import lru_cache
+
+import msgspec
+import numpy as np
+
+from seesay.dialog import Dialog
+
+FEATURE_DTYPE = np.dtype("<f2")
+# Beside each tar lies an array [dialogs, members] of these, so that any member can be read alone.
+INDEX_DTYPE = np.dtype([("offset", "<u8"), ("size", "<u4"), ("crc32", "<u4")])
+
+_TEXT_FIELDS = [field.name for field in fields(Dialog) if field.name != "features"]
+
+decode_text = msgspec.json.Decoder(Dialog).decode
+
+
+def encode_text(dialog: Dialog) -> bytes:
+    return msgspec.json.encode({name: getattr(dialog, name) for name in _TEXT_FIELDS})
+
+
+def encode_rows(rows: np.ndarray) -> bytes:
+    return _npy_header(rows.shape) + rows.astype(FEATURE_DTYPE, copy=False).tobytes()
+
+
+def decode_rows(npy: memoryview, width: int) -> np.ndarray:
+    # The manifest gives type and width, which spares `np.load` its slow parsing of the header.
+    header_bytes = 10 + int.from_bytes(npy[8:10], "little")
+    return np.frombuffer(npy, FEATURE_DTYPE, offset=header_bytes).reshape(-1, width).copy()
+
+
+@lru_cache
+def _npy_header(shape: tuple[int, ...]) -> bytes:
+    header = io.BytesIO()
+    layout = {"descr": FEATURE_DTYPE.str, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(header, layout)
+    return header.getvalue()

@@ -1,0 +1,78 @@
+"""Runs the vision models that a set of features names."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import msgspec
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor, nn
+
+from seesay.dialog import FeatureSpec
+from seesay.errors import SeesayError
+from seesay.vision.backbones import BACKBONES, Recipe, loading, resolve_revision
+from seesay.vision.image import read_image
+
+PIXELS_PER_PASS = 8 * 224 * 224  # on a CPU; larger batches fall out of its caches
+GPU_FACTOR = 16
+
+
+class Extractor:
+    """Pictures to fp16 features. Features of one model and preprocessing share one pass."""
+
+    def __init__(
+        self, specs: Mapping[str, FeatureSpec], device: torch.device | str | None = None
+    ) -> None:
+        self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
+        self._outputs: dict[Recipe, dict[str, str]] = defaultdict(dict)
+        self._models: dict[Recipe, nn.Module] = {}
+        for name, spec in specs.items():
+            output = spec.extractor.get("output")
+            if output not in BACKBONES:
+                raise SeesayError(
+                    f"the {name} features were imported, so seesay cannot make them from an "
+                    "image: pass precomputed features"
+                )
+            recipe = msgspec.convert(spec.extractor, Recipe)
+            self._outputs[recipe][name] = output
+            if recipe not in self._models:
+                self._models[recipe] = self._load(BACKBONES[output], recipe)
+
+    @property
+    def batch_size(self) -> int:
+        """How many pictures are best given at once."""
+        return min((self._per_pass(recipe) for recipe in self._models), default=1)
+
+    @torch.inference_mode()
+    def __call__(self, images: Sequence[Image.Image]) -> list[dict[str, np.ndarray]]:
+        """For each image, as `read_image` gives it, its features [rows, width] by name."""
+        images = [image if image.mode == "RGB" else read_image(image) for image in images]
+        features: list[dict[str, np.ndarray]] = [{} for _ in images]
+        for recipe, model in self._models.items():
+            step = self._per_pass(recipe)
+            for start in range(0, len(images), step):
+                outputs = model(self._pixels(images[start : start + step], recipe))
+                for name, output in self._outputs[recipe].items():
+                    batch = outputs[output].half().contiguous().cpu().numpy()
+                    for position, rows in enumerate(batch, start):
+                        features[position][name] = rows
+        return features
+
+    def _load(self, backbone: type[nn.Module], recipe: Recipe) -> nn.Module:
+        with loading(recipe.name):
+            if Path(recipe.name).is_dir() and resolve_revision(recipe.name) != recipe.revision:
+                raise ValueError("its weights have changed since the features were made")
+            return backbone(recipe).to(self.device).eval().requires_grad_(False)
+
+    def _per_pass(self, recipe: Recipe) -> int:
+        pixels = PIXELS_PER_PASS * (1 if self.device.type == "cpu" else GPU_FACTOR)
+        return max(1, pixels // recipe.size**2)
+
+    def _pixels(self, images: Sequence[Image.Image], recipe: Recipe) -> Tensor:
+        square, resample = (recipe.size, recipe.size), Image.Resampling[recipe.resample.upper()]
+        resized = np.stack([np.asarray(image.resize(square, resample)) for image in images])
+        pixels = torch.from_numpy(resized).to(self.device) / 255  # [B, S, S, 3]
+        mean, std = pixels.new_tensor(recipe.mean), pixels.new_tensor(recipe.std)
+        return ((pixels - mean) / std).permute(0, 3, 1, 2)

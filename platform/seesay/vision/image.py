@@ -1,0 +1,74 @@
+"""Any picture file as the RGB image that a person sees."""
+
+import io
+import os
+import warnings
+
+import numpy as np
+from PIL import Image, ImageCms, ImageOps
+
+from seesay.errors import SeesayError
+
+ImageSource = str | os.PathLike[str] | bytes | Image.Image
+
+MAX_PIXELS = 80_000_000
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")
+BACKGROUND = "white"  # behind transparent pixels
+
+
+def read_image(source: ImageSource) -> Image.Image:
+    """Decode the whole picture: upright, opaque, 8-bit sRGB."""
+    name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    try:
+        with warnings.catch_warnings(action="ignore"):  # of sizes and EXIF tags, dealt with here
+            if isinstance(source, Image.Image):
+                return _as_seen(source)
+            with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
+                if file.read(23) == b"version https://git-lfs":
+                    raise SeesayError(f"{name} is a Git LFS pointer: run `git lfs pull`")
+                return _as_seen(Image.open(file, formats=FORMATS))
+    except Image.DecompressionBombError as error:
+        raise SeesayError(f"{name} has over {MAX_PIXELS:,} pixels: scale it down") from error
+    except Image.UnidentifiedImageError as error:
+        raise SeesayError(f"{name} is not a picture in {', '.join(FORMATS)} format") from error
+    except (OSError, ValueError, SyntaxError, EOFError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise SeesayError(f"{name} cannot be read: {cause}") from error
+
+
+def _as_seen(image: Image.Image) -> Image.Image:
+    if image.width * image.height > MAX_PIXELS:
+        raise Image.DecompressionBombError
+    if not image.width or not image.height:
+        raise ValueError("it has no pixels")
+    image = ImageOps.exif_transpose(image)
+    if image.mode.startswith(("I", "F")):
+        image = _to_8_bits(image)
+    profile = image.info.get("icc_profile")
+    alpha = image.convert("RGBA").getchannel("A") if image.has_transparency_data else None
+    image = _to_srgb(image if image.mode in ("RGB", "CMYK", "L") else image.convert("RGB"), profile)
+    if alpha is not None:
+        image = Image.composite(image, Image.new("RGB", image.size, BACKGROUND), alpha)
+    image.info.clear()  # all of it is applied, and must not be applied twice
+    return image
+
+
+def _to_8_bits(image: Image.Image) -> Image.Image:
+    """Rescale deep grey, which `convert` would clip to white."""
+    pixels = np.nan_to_num(np.asarray(image, np.float32))
+    # Only I;16 says what white is. For I and F, take the smallest usual range that holds the data.
+    whites = [65535] if image.mode.startswith("I;16") else [1, 255, 65535]
+    white = next((white for white in whites if pixels.max() <= white), pixels.max())
+    return Image.fromarray((pixels.clip(0) * (255 / white)).round().astype(np.uint8))
+
+
+def _to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    if profile:
+        try:
+            embedded = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            if "sRGB" not in ImageCms.getProfileDescription(embedded):
+                srgb = ImageCms.createProfile("sRGB")
+                return ImageCms.profileToProfile(image, embedded, srgb, outputMode="RGB") or image
+        except (ImageCms.PyCMSError, OSError):
+            pass  # viewers, too, ignore a broken profile
+    return image if image.mode == "RGB" else image.convert("RGB")
