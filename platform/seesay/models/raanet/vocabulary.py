@@ -1,0 +1,40 @@
+"""RAA-Net's words: those that the training text uses often enough."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Self
+
+from seesay.dialog import Dialog
+
+# `split` breaks these names up, so no text can spell one.
+SPECIAL = ("<unk>", "<start>", "<end>")
+UNKNOWN, START, END = range(len(SPECIAL))
+
+
+def split(text: str) -> list[str]:
+    return re.findall(r"\w+(?:['-]\w+)*|[^\w\s]", text.lower())
+
+
+class Vocabulary:
+    def __init__(self, words: Sequence[str]) -> None:
+        self.words = list(words)
+        self._tokens = {word: token for token, word in enumerate(words)}
+
+    @classmethod
+    def fit(cls, dialogs: Iterable[Dialog], min_count: int) -> Self:
+        counts: Counter[str] = Counter()
+        for dialog in dialogs:
+            turns = (f"{turn.question} {turn.answer or ''}" for turn in dialog.turns)
+            counts.update(split(" ".join([dialog.caption, *turns])))
+        return cls([*SPECIAL, *sorted(word for word, n in counts.items() if n >= min_count)])
+
+    def __len__(self) -> int:
+        return len(self.words)
+
+    def encode(self, text: str, max_words: int) -> tuple[int, ...]:
+        return tuple(self._tokens.get(word, UNKNOWN) for word in split(text)[:max_words])
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        text = " ".join(self.words[token] for token in tokens if token not in (START, END))
+        return re.sub(r" ([.,;:!?])", r"\1", text)

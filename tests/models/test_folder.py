@@ -1,0 +1,95 @@
+import json
+from dataclasses import replace
+
+import pytest
+import torch
+
+from seesay.errors import SeesayError
+from seesay.models.folder import check_features, load_model, save_model
+from tests.toy_corpus import ToyCorpus, tiny_raanet
+
+CORPUS = ToyCorpus()
+
+
+@pytest.fixture
+def folder(tmp_path):
+    save_model(tiny_raanet(CORPUS), tmp_path / "run" / "model")
+    return tmp_path / "run" / "model"
+
+
+@pytest.mark.parametrize("scheme", ["", "file://", "memory://"])
+def test_a_saved_model_comes_back_and_replaces_an_older_one(tmp_path, scheme):
+    url = f"{scheme}{tmp_path}/my [best] model"
+    save_model(tiny_raanet(CORPUS, width=8), url)
+    model = tiny_raanet(CORPUS, round_embedding=True)
+    save_model(model, url)
+    loaded = load_model(url, "cpu")
+    assert not loaded.training and loaded.config == model.config
+    assert loaded(loaded.collate(CORPUS.dialogs)) == model(model.collate(CORPUS.dialogs))
+    check_features(loaded, CORPUS.features)
+
+
+def test_loading_draws_no_random_weights(folder):
+    before = torch.get_rng_state()
+    load_model(folder)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+def test_a_failed_save_leaves_the_old_model_and_no_litter(folder):
+    def full_disk(_):
+        raise OSError("no space left")
+
+    model = tiny_raanet(CORPUS, width=8)
+    model.save_assets = full_disk
+    with pytest.raises(OSError, match="no space"):
+        save_model(model, folder)
+    assert load_model(folder).config.width == 16
+    assert list(folder.parent.iterdir()) == [folder]
+
+
+def test_other_files_are_never_replaced(tmp_path):
+    (tmp_path / "thesis.tex").write_text("years of work")
+    with pytest.raises(SeesayError, match="other files"):
+        save_model(tiny_raanet(CORPUS), tmp_path)
+    assert (tmp_path / "thesis.tex").exists()
+
+
+def rewrite(**changes):
+    return lambda file: file.write_text(json.dumps(json.loads(file.read_text()) | changes))
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        ("config.json", lambda file: file.unlink(), "no model folder"),
+        ("config.json", lambda file: file.write_text("{"), "config.json is damaged"),
+        ("config.json", lambda file: file.write_text("[]"), "not describe a seesay model"),
+        ("config.json", rewrite(version=2), "upgrade seesay"),
+        ("config.json", rewrite(model="future"), "upgrade seesay"),
+        ("config.json", rewrite(config={"width": 32}), "damaged"),
+        ("model.safetensors", lambda file: file.write_bytes(file.read_bytes()[:-9]), "damaged"),
+        ("model.safetensors", lambda file: file.unlink(), "model.safetensors"),
+        ("vocabulary.json", lambda file: file.unlink(), "vocabulary.json"),
+    ],
+)
+def test_a_bad_folder_gives_one_line(folder, name, damage, message):
+    damage(folder / name)
+    with pytest.raises(SeesayError, match=message) as raised:
+        load_model(folder)
+    assert str(folder) in str(raised.value) and "\n" not in str(raised.value)
+
+
+def test_a_runs_output_points_to_its_model(folder):
+    with pytest.raises(SeesayError, match="run/model"):
+        load_model(folder.parent)
+
+
+def test_other_features_are_refused(folder):
+    model, grid = load_model(folder), CORPUS.features["grid"]
+    check_features(model, CORPUS.features | {"unused": grid})
+    with pytest.raises(SeesayError, match="'patches'"):
+        check_features(model, {"grid": grid})
+    with pytest.raises(SeesayError, match="model is other, not toy"):
+        check_features(
+            model, CORPUS.features | {"grid": replace(grid, extractor={"model": "other"})}
+        )
