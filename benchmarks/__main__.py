@@ -1,0 +1,58 @@
+import argparse
+import json
+import os
+import sys
+from contextlib import redirect_stdout
+from dataclasses import asdict
+from importlib import import_module
+from pathlib import Path
+
+import torch
+
+from benchmarks.harness import Options, Result
+from seesay.errors import SeesayError
+
+ON_GPU = ["kernel", "train", "rank", "generate"]
+NAMES = [*ON_GPU, "shards"]
+
+
+def describe(result: Result) -> str:
+    times = f"{result.seesay_s * 1e3:10.3f} ms {result.peer_s * 1e3:10.3f} ms {result.ratio:6.2f}×"
+    details = " ".join(f"{name}={value}" for name, value in result.details.items())
+    return f"{result.case:44} {result.peer:20} {times}  {details}"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("name", choices=[*NAMES, "gpu"], help=f"gpu runs {', '.join(ON_GPU)}")
+    parser.add_argument("--dialogs", type=Path, metavar="FILE", help="take text from VisDial")
+    parser.add_argument("--cases", default="", metavar="START", help="only cases that start so")
+    parser.add_argument("--tiny", action="store_true", help="only show that it runs")
+    parser.add_argument("--json", action="store_true", help="print the results as JSON")
+    args = parser.parse_args()
+
+    os.environ.setdefault("KINETO_LOG_LEVEL", "6")  # or the memory profiler logs every start
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    hardware = f"{torch.get_num_threads()} CPU threads"
+    if device.type == "cuda":
+        hardware = torch.cuda.get_device_name()
+    tiny = args.tiny or (args.name == "gpu" and device.type == "cpu")
+    options = Options(device, args.dialogs, tiny, args.cases)
+
+    results = []
+    with redirect_stdout(sys.stderr if args.json else sys.stdout):
+        print(f"torch {torch.__version__} on {hardware}" + ", at tiny sizes" * tiny)
+        print(f"{'case':44} {'peer':20} {'seesay':>13} {'peer':>13} {'ratio':>7}")
+        for name in ON_GPU if args.name == "gpu" else [args.name]:
+            torch.manual_seed(0)
+            for result in import_module(f"benchmarks.{name}").run(options):
+                print(describe(result), flush=True)
+                results.append(asdict(result) | {"ratio": result.ratio})
+    if args.json:
+        print(json.dumps(results, indent=1))
+
+
+try:
+    main()
+except (SeesayError, OSError) as error:
+    sys.exit(f"benchmarks: {error}")

@@ -1,0 +1,81 @@
+"""Timing, and the records that every benchmark takes and gives."""
+
+import statistics
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+Work = Callable[[], object]
+
+ROUNDS = 5
+ROUND_S = 0.05
+
+
+@dataclass(frozen=True)
+class Options:
+    device: torch.device
+    dialogs: Path | None = None  # a VisDial file
+    tiny: bool = False  # sizes that only show that the benchmark runs
+    cases: str = ""  # run only the cases that start with this
+
+
+@dataclass(frozen=True)
+class Result:
+    case: str
+    peer: str
+    seesay_s: float
+    peer_s: float
+    details: Mapping[str, float | str] = field(default_factory=dict)
+
+    @property
+    def ratio(self) -> float:
+        return self.peer_s / self.seesay_s
+
+
+class Cost(NamedTuple):
+    seconds: float
+    peak_mib: float  # of tensors, above what was in use before
+
+
+def measure(work: Work, options: Options) -> Cost:
+    """The median wall time of a call among back-to-back calls, after a warm-up."""
+    work()
+    peak_mib = _peak_bytes(work, options.device) / 2**20
+    first_s = _time(work, 1, options.device)
+    if options.tiny:
+        return Cost(first_s, peak_mib)
+    calls = max(round(ROUND_S / first_s), 1)
+    rounds = [_time(work, calls, options.device) for _ in range(ROUNDS if first_s < 2 else 2)]
+    return Cost(statistics.median(rounds), peak_mib)
+
+
+def compare(case: str, peer: str, ours: Cost, theirs: Cost, **details: float | str) -> Result:
+    memory = {"seesay_mib": round(ours.peak_mib), "peer_mib": round(theirs.peak_mib)}
+    return Result(case, peer, ours.seconds, theirs.seconds, memory | details)
+
+
+def _time(work: Work, calls: int, device: torch.device) -> float:
+    synchronize = torch.get_device_module(device).synchronize
+    synchronize()
+    start = time.perf_counter()
+    for _ in range(calls):
+        work()
+    synchronize()
+    return (time.perf_counter() - start) / calls
+
+
+def _peak_bytes(work: Work, device: torch.device) -> int:
+    if device.type == "cuda":
+        torch.cuda.reset_peak_memory_stats()
+        before = torch.cuda.memory_allocated()
+        work()
+        return torch.cuda.max_memory_allocated() - before
+    with torch.autograd.profiler.profile(profile_memory=True) as profile:
+        work()
+    changes = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
+    sizes = [event.nbytes() for event in sorted(changes, key=lambda event: event.start_ns())]
+    return int(torch.tensor([0, *sizes]).cumsum(0).max())
