@@ -1,0 +1,1 @@
+"""Training: the job file, the loop on Ray Train and DeepSpeed, and checkpoints."""

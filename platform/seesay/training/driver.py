@@ -1,0 +1,194 @@
+"""Runs a job: prepares its data, starts its workers through Ray Train, and shows progress."""
+
+import math
+import os
+import sys
+import threading
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+from unittest.mock import patch
+
+import fsspec
+import ray
+from fsspec.implementations.local import LocalFileSystem
+from pyarrow.fs import FSSpecHandler, PyFileSystem
+from ray.train import RunConfig, ScalingConfig, TrainingFailedError, WorkerGroupError
+from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
+from ray.util.queue import Empty, Queue
+from tqdm import tqdm
+
+from seesay.cluster import connect
+from seesay.errors import SeesayError
+from seesay.prepare import prepare
+from seesay.shards import ShardSet
+from seesay.tasks import parse_source
+from seesay.training import ranks
+from seesay.training.job import Job
+from seesay.training.output import Output, Saved
+
+RAY_TRAIN_ENVIRONMENT = {
+    "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a relative path in the job means the same to a worker
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # how soon the end of a run is noticed
+}
+RAY_TRAIN_FOLDER = ".ray"
+
+
+class Placement(NamedTuple):
+    workers: int
+    on_gpus: bool
+    cores: float  # for each worker
+
+
+def train(job: Job) -> str:
+    """Train, or go on from the last checkpoint. Gives the URL of the model folder."""
+    job = replace(job, output=_absolute(job.output))
+    data_url = _absolute(_find_data(job))
+    output = Output(job, ShardSet(data_url).fingerprint)
+    if output.finished():
+        print(f"{job.output} has already finished its {job.steps} steps", file=sys.stderr)
+        return output.model_url
+    checkpoint = output.last_checkpoint()
+    start = checkpoint.step if checkpoint else 0
+    with connect():
+        placement = place(job.workers, [n["Resources"] for n in ray.nodes() if n["Alive"]])
+        output.begin(start)
+        print(
+            f"Training {job.model_name} on {placement.workers} {'G' if placement.on_gpus else 'C'}"
+            f"PU worker(s), ZeRO-{job.zero}, {job.precision}"
+            + (f", resuming after step {start}" if start else ""),
+            file=sys.stderr,
+        )
+        with _progress(job, start) as reports:
+            work = partial(_work, job, data_url, checkpoint, placement, reports)
+            _fit(work, placement, output)
+    return output.model_url
+
+
+def place(workers: int | None, nodes: list[dict[str, float]]) -> Placement:
+    """Spread the workers over nodes with these resources: over their GPUs, if they have any."""
+    if gpus := int(sum(node.get("GPU", 0) for node in nodes)):
+        if workers and workers > gpus:
+            raise SeesayError(f"workers is {workers}, but Ray has only {gpus} GPU(s)")
+        cores = min(node.get("CPU", 0) / node["GPU"] for node in nodes if node.get("GPU"))
+        return Placement(workers or gpus, True, cores)
+    sizes = [node["CPU"] for node in nodes if node.get("CPU")]
+    if not sizes:
+        raise SeesayError("the Ray cluster has no node with CPUs or GPUs")
+    return Placement(workers or 1, False, min(sizes) / math.ceil((workers or 1) / len(sizes)))
+
+
+def _absolute(url: str) -> str:
+    try:
+        fs, path = fsspec.url_to_fs(url)
+    except (ValueError, ImportError) as error:
+        raise SeesayError(f"{url}: {error}") from error
+    return os.path.normpath(path) if isinstance(fs, LocalFileSystem) else url.rstrip("/")
+
+
+def _find_data(job: Job) -> str:
+    """The shard set to train on, prepared if need be."""
+    if job.prepare is None:
+        return str(job.data)
+    source = parse_source(job.prepare)
+    split = "train" if "train" in source.splits() else source.splits()[0]
+    url = (job.data or f"{job.output}/data/{split}").rstrip("/")
+    if split and not url.endswith(f"/{split}"):
+        raise SeesayError(
+            f"data is {url}, but the prepare section writes FOLDER/{split}: "
+            "name that, or set prepare=null to train on other shards"
+        )
+    prepare(source, url.removesuffix(split))
+    return url
+
+
+def _work(
+    job: Job, data_url: str, checkpoint: Saved | None, placement: Placement, reports: Queue
+) -> None:
+    import torch
+
+    torch.set_num_threads(max(1, int(placement.cores)))
+    device = ranks.join()
+    from seesay.training import loop  # DeepSpeed picks its accelerator when it is imported
+
+    try:
+        loop.run(job, data_url, checkpoint, device, reports.actor.put_nowait.remote)
+    except (SeesayError, OSError):
+        raise
+    except Exception as error:
+        traceback.print_exc()
+        place = traceback.extract_tb(error.__traceback__)[-1]
+        raise SeesayError(
+            f"worker {torch.distributed.get_rank()} failed at {place.filename}:{place.lineno}: "
+            f"{type(error).__name__}: {error}"
+        ) from None
+    torch.distributed.barrier()
+    torch.distributed.destroy_process_group()
+
+
+class _Trainer(DataParallelTrainer):
+    def _register_sigint_handler(self, controller: Any) -> None:
+        """Ray's handler would turn Ctrl-C into a successful exit, and never leave again."""
+
+
+def _fit(work: partial[None], placement: Placement, output: Output) -> None:
+    # At most one core is reserved, so that other actors on the node cannot block the run.
+    cores = math.floor(min(1, placement.cores) * 100) / 100
+    with patch.dict(os.environ, RAY_TRAIN_ENVIRONMENT):
+        trainer = _Trainer(
+            lambda: work(),
+            backend_config=ranks.SharedGpusConfig(),
+            scaling_config=ScalingConfig(
+                num_workers=placement.workers,
+                use_gpu=placement.on_gpus,
+                resources_per_worker={"GPU": 1} if placement.on_gpus else {"CPU": cores},
+                placement_strategy="PACK" if placement.on_gpus else "SPREAD",
+            ),
+            # Ray Train keeps little here, but it checks that every worker sees the folder.
+            run_config=RunConfig(
+                name=RAY_TRAIN_FOLDER,
+                storage_path=output.path,
+                storage_filesystem=PyFileSystem(FSSpecHandler(output.fs)),
+            ),
+        )
+        try:
+            trainer.fit()
+        except TrainingFailedError as error:
+            causes = error.worker_failures.values() if isinstance(error, WorkerGroupError) else []
+            lines = str(next(iter(causes), error)).strip().splitlines()
+            raise SeesayError(f"training stopped: {lines[0]}") from error
+        finally:
+            with suppress(OSError):
+                output.fs.rm(f"{output.path}/{RAY_TRAIN_FOLDER}", recursive=True)
+
+
+@contextmanager
+def _progress(job: Job, start: int) -> Iterator[Queue]:
+    """A queue for the first worker's metrics, which show as a progress line."""
+    reports, done = Queue(actor_options={"num_cpus": 0}), threading.Event()
+
+    def show(bar: tqdm) -> None:
+        while True:
+            try:
+                record = reports.get(timeout=0.25)
+            except Empty:
+                if done.is_set():
+                    return
+                continue
+            bar.set_postfix_str(f"loss {record['loss']:.3f}", refresh=False)
+            bar.update(record["step"] - bar.n)
+
+    interval_s = 0.1 if sys.stderr.isatty() else 15  # a log file needs few lines
+    with tqdm(
+        desc=job.model_name, total=job.steps, initial=start, unit="step", mininterval=interval_s
+    ) as bar:
+        thread = threading.Thread(target=show, args=(bar,), daemon=True)
+        thread.start()
+        try:
+            yield reports
+        finally:
+            done.set()
+            thread.join(timeout=2)

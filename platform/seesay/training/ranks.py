@@ -1,0 +1,56 @@
+"""Joins Ray Train's workers into one process group.
+
+Ray's own torch backend opens its rendezvous on every interface, and makes the controller spend
+seconds on importing torch. The controller imports this module, so it leaves torch to `join`.
+"""
+
+import os
+import socket
+from typing import TYPE_CHECKING
+
+import ray
+import ray.train
+from ray.train.backend import Backend, BackendConfig
+from ray.train.collective import broadcast_from_rank_zero
+
+if TYPE_CHECKING:
+    import torch
+
+
+class SharedGpus(Backend):
+    share_cuda_visible_devices = True  # NCCL needs to see the node's other GPUs
+
+
+class SharedGpusConfig(BackendConfig):
+    @property
+    def backend_cls(self) -> type[Backend]:
+        return SharedGpus
+
+
+def join() -> "torch.device":
+    """Start torch.distributed on this worker. Gives the device that Ray assigned to it."""
+    import torch
+    from ray.train.torch import get_device
+    from torch import distributed
+
+    context, device = ray.train.get_context(), get_device()
+    rank, ranks = context.get_world_rank(), context.get_world_size()
+    host = ray.util.get_node_ip_address()
+    if host == "127.0.0.1":
+        os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+    # For DeepSpeed, which takes LOCAL_RANK for the device's index.
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(device.index or 0))
+    os.environ["DS_ACCELERATOR"] = device.type
+
+    address, listener = None, None
+    if rank == 0:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        server = socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
+        address, listener = server.getsockname()[:2], server.detach()
+    host, port = broadcast_from_rank_zero(address) if ranks > 1 else address
+    store = distributed.TCPStore(host, port, ranks, rank == 0, master_listen_fd=listener)
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
+    return device
