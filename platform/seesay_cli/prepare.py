@@ -2,32 +2,79 @@
 
 import argparse
 
+FEATURES_HELP = (
+    "any of patches, cls, grid and regions, each as NAME[=MODEL or FILE][,size=N][,layer=N]: "
+    "for example grid=vgg19 regions=features.h5"
+)
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    tasks = parser.add_subparsers(title="tasks", dest="task", required=True)
+    tasks = parser.add_subparsers(title="tasks", dest="task", metavar="TASK", required=True)
 
     def task(name: str, about: str) -> argparse.ArgumentParser:
         # An option that is not given takes its default from the task's `Source`.
         parser = tasks.add_parser(
             name, help=about, description=about, argument_default=argparse.SUPPRESS
         )
-        parser.add_argument("--out", required=True, metavar="URL", help="a folder or fsspec URL")
+        _add_common_options(parser)
         return parser
 
-    mnist = task("mnist-dialog", "Generate MNIST Dialog as URL/train, URL/val and URL/test.")
+    visdial = task("visdial", "VisDial v0.9 or v1.0, one split at a time.")
+    visdial.add_argument("--dense", metavar="FILE", help="dense annotations")
+    comet = task("comet", "COMET's dialogs and memory graphs, one split at a time.")
+    comet.add_argument("--graphs", nargs="+", action="extend", metavar="FILE", help="memory graphs")
+    for published in (visdial, comet):
+        published.add_argument("--dialogs", required=True, metavar="FILE", help="the split's JSON")
+        published.add_argument(
+            "--images", nargs="+", action="extend", metavar="DIR", help="folders of photos"
+        )
+
+    albums = task("comet-generated", "Make albums and dialogs in COMET's format, in three splits.")
+    _add_sizes(albums, "albums", 300)
+    albums.add_argument("--dialogs-per-album", type=int, metavar="N", help="(default: 10)")
+    albums.add_argument("--timestamps", action="store_true", help="do not withhold the times")
+
+    mnist = task("mnist-dialog", "Make MNIST Dialog as URL/train, URL/val and URL/test.")
+    _add_sizes(mnist, "images", 30_000)
     mnist.add_argument("--grid", type=int, metavar="N", help="digits a side (default: 4)")
-    mnist.add_argument("--train", type=int, metavar="N", help="images (default: 30000)")
-    for split in ("--val", "--test"):
-        mnist.add_argument(split, type=int, metavar="N", help="images (default: train / 3)")
     mnist.add_argument("--dialogs-per-image", type=int, metavar="N", help="(default: 3)")
-    mnist.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
+
+    original = task("mnist-dialog-published", "MNIST Dialog as its authors published it.")
+    original.add_argument("folder", metavar="DIR", help="holds dataset.json and imgs/")
+
+    own = task("jsonl", "Your own dialogs, or LLaVA conversations, as JSON Lines or JSON.")
+    own.add_argument("dialogs", metavar="FILE")
+    own.add_argument("--images", metavar="DIR", help="where image paths start (default: by FILE)")
+
+
+def _add_common_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--out", required=True, metavar="URL", help="a folder or fsspec URL")
+    pictures = parser.add_mutually_exclusive_group()
+    pictures.add_argument(
+        "--features", nargs="+", action="extend", metavar="NAME", help=FEATURES_HELP
+    )
+    pictures.add_argument("--text-only", action="store_true", help="read no images")
+    parser.add_argument("--skip-bad", action="store_true", help="list and leave out faulty records")
+    parser.add_argument(
+        "--ray",
+        action=argparse.BooleanOptionalAction,
+        default=None,
+        help="extract on Ray (default: if the job is long and Ray has more to work with)",
+    )
+
+
+def _add_sizes(parser: argparse.ArgumentParser, unit: str, default: int) -> None:
+    parser.add_argument("--train", type=int, metavar="N", help=f"{unit} (default: {default})")
+    for split in ("--val", "--test"):
+        parser.add_argument(split, type=int, metavar="N", help=f"{unit} (default: train / 3)")
+    parser.add_argument("--seed", type=int, metavar="N", help="(default: 0)")
 
 
 def run(args: argparse.Namespace) -> None:
     from seesay.prepare import prepare
     from seesay.shards import ShardSet
 
-    settings = {key: value for key, value in vars(args).items() if key not in ("run", "out")}
-    for url in prepare(settings, args.out):
+    settings = {key: value for key, value in vars(args).items() if key not in ("run", "out", "ray")}
+    for url in prepare(settings, args.out, ray=args.ray):
         manifest = ShardSet(url).manifest
         print(f"{url}: {manifest.dialogs:,} dialogs, {manifest.turns:,} turns")

@@ -1,60 +1,155 @@
-"""From a source of dialogs to shard sets."""
+"""From a source of dialogs to shard sets: read, check, add features, write."""
 
-import io
+import hashlib
 import os
-from collections.abc import Mapping
-from typing import Any
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 from tqdm import tqdm
 
+from seesay.dialog import Dialog
 from seesay.errors import SeesayError
 from seesay.shards import ShardWriter
 from seesay.shards.manifest import FINISHED, UNFINISHED, Manifest, read_manifest
 from seesay.shards.store import Store
-from seesay.tasks import Source, parse_source
+from seesay.shards.writer import SHARD_BYTES
+from seesay.tasks import parse_source
+from seesay.tasks.source import Reading, Source
+
+if TYPE_CHECKING:
+    from seesay.prepare.features import FeatureMaker
 
 __all__ = ["parse_source", "prepare"]
 
+ELSEWHERE = "choose another output, or delete that one"
 
-def prepare(source: Source | Mapping[str, Any], out: str | os.PathLike[str]) -> list[str]:
-    """Write a shard set for each split of `source`, or finish it. Gives their URLs."""
-    if not isinstance(source, Source):
-        source = parse_source(source)
-    root = Store(out).url
-    stores = {split: Store(f"{root}/{split}") for split in source.splits()}
-    extractor = None
-    for split, store in stores.items():
-        found = read_manifest(store, FINISHED)
-        manifest = found or read_manifest(store, UNFINISHED)
-        if manifest and manifest.settings != source.settings():
-            raise SeesayError(f"{store.url} was prepared with other settings")
-        if found:
-            continue
-        from dataclasses import replace
 
-        from seesay.vision.choice import Choice, open_models
+@dataclass
+class _Split:
+    store: Store
+    manifest: Manifest  # with the shards that an earlier run finished
+    reading: Reading
 
-        if extractor is None:
-            specs, extractor = open_models([Choice.parse(f) for f in source.chosen_features()])
+
+def prepare(
+    source: Source | Mapping[str, Any],
+    out: str | os.PathLike[str],
+    *,
+    ray: bool | None = None,
+    shard_bytes: int = SHARD_BYTES,
+) -> list[str]:
+    """Write a shard set for each split of `source`, or finish it. Gives their URLs.
+
+    Features are extracted on Ray if `ray` is true, or if it is None and the job is long.
+    """
+    source = source if isinstance(source, Source) else parse_source(source)
+    stores = {split: Store(f"{Store(out).url}/{split}") for split in source.splits()}
+    earlier = {split: _earlier_run(store, source) for split, store in stores.items()}
+    finished = {split for split, store in stores.items() if store.size(FINISHED) is not None}
+    urls = [store.url for store in stores.values()]
+    # Generated data follows from its settings alone; files may have changed since.
+    to_read = [split for split in stores if split not in finished or source.files()]
+    if not to_read:
+        return urls
+
+    maker = None
+    if chosen := source.chosen_features():
+        from seesay.prepare.features import FeatureMaker  # text alone needs no torch
+
+        maker = FeatureMaker(chosen, ray)
+    splits = []
+    for split in to_read:
         reading = source.read(split)
-        for name in reading.examples:
-            png = io.BytesIO()
-            reading.picture(name).save(png, "PNG")
-            store.write(f"images/{name}", png.getvalue())
-        manifest = manifest or Manifest(
-            task=source.task, settings=source.settings(), features=specs
+        inputs = _digest_inputs(source, reading, maker)
+        manifest = earlier[split] or Manifest(
+            task=source.task, settings=source.settings(), inputs=inputs
         )
+        if manifest.inputs != inputs:
+            raise SeesayError(f"{stores[split].url} was prepared from other files: {ELSEWHERE}")
+        if split not in finished:
+            splits.append(_Split(stores[split], manifest, reading))
 
-        def stream(dialogs=reading.dialogs[manifest.dialogs :], reading=reading, run=extractor):
-            step = run.batch_size * source.dialogs_per_image
-            for start in range(0, len(dialogs), step):
-                chunk = dialogs[start : start + step]
-                names = list(dict.fromkeys(d.image for d in chunk))
-                rows = dict(zip(names, run([reading.picture(n) for n in names]), strict=True))
-                yield from (replace(d, features=rows[d.image]) for d in chunk)
+    _settle_faults(splits, source, maker)
+    for unfinished in splits:
+        _write(unfinished, maker, shard_bytes)
+    return urls
 
-        total = len(reading.dialogs)
-        ShardWriter(store, manifest).write(
-            tqdm(stream(), split, total, initial=manifest.dialogs, unit=" dialogs", disable=None)
+
+def _earlier_run(store: Store, source: Source) -> Manifest | None:
+    manifest = read_manifest(store, FINISHED) or read_manifest(store, UNFINISHED)
+    if manifest is None:
+        if store.glob("shard-*.tar"):
+            raise SeesayError(f"{store.url} holds shards with no manifest: {ELSEWHERE}")
+        return None
+    then = {"task": manifest.task} | manifest.settings
+    for key, now in ({"task": source.task} | source.settings()).items():
+        if then.get(key, now) != now:  # a setting that is newer than the shards is no change
+            raise SeesayError(
+                f"{store.url} was prepared with {key} {then[key]}, not {now}: {ELSEWHERE}"
+            )
+    return manifest
+
+
+def _digest_inputs(source: Source, reading: Reading, maker: "FeatureMaker | None") -> str:
+    if not source.files():
+        return ""
+    digest = hashlib.sha256(str(maker.input_sizes(reading) if maker else []).encode())
+    for path in source.files():
+        with path.open("rb") as file:
+            digest.update(hashlib.file_digest(file, "sha256").digest())
+    return digest.hexdigest()
+
+
+def _settle_faults(splits: list[_Split], source: Source, maker: "FeatureMaker | None") -> None:
+    """Before anything is written, refuse all faulty records at once, or leave them out."""
+    for reading in (split.reading for split in splits):
+        for place, fault in (maker.faults(reading) if maker and source.files() else {}).items():
+            del reading.dialogs[place]
+            reading.faults.append(fault)
+    faults = [fault for split in splits for fault in split.reading.faults]
+    none_left = not all(split.reading.dialogs for split in splits)
+    if none_left and not faults:
+        raise SeesayError(f"{source.files()[0]} holds no dialogs")
+    listing = faults[0] if len(faults) == 1 else "\n  ".join([f"{len(faults)} records:", *faults])
+    if none_left:
+        raise SeesayError(listing)
+    if faults and not source.skip_bad:
+        gap = " " if len(faults) == 1 else "\n"
+        raise SeesayError(
+            f"{listing}{gap}(nothing was written; --skip-bad leaves out what is faulty)"
         )
-    return [store.url for store in stores.values()]
+    if faults:
+        print(f"seesay: left out {listing}", file=sys.stderr)
+
+
+def _write(split: _Split, maker: "FeatureMaker | None", shard_bytes: int) -> None:
+    store, manifest, reading = split.store, split.manifest, split.reading
+    dialogs = _grouped_by_picture(reading.dialogs.values())
+    specs = maker.specs(albums=dialogs[0].album is not None) if maker else {}
+    if manifest.shards and (manifest.features, manifest.skipped) != (specs, len(reading.faults)):
+        raise SeesayError(f"{store.url} was begun with other models or pictures: {ELSEWHERE}")
+    manifest.features, manifest.skipped = specs, len(reading.faults)
+    for name, data in reading.extras.items():
+        store.write(name, data)
+    done = manifest.dialogs
+    with ExitStack() as stack:
+        remaining: Iterable[Dialog] = dialogs[done:]
+        if maker:
+            remaining = stack.enter_context(closing(maker.attach(dialogs[done:], reading)))
+        label = store.url.rpartition("/")[2]
+        bar = tqdm(
+            remaining, label, len(dialogs), False, initial=done, unit=" dialogs", disable=None
+        )
+        ShardWriter(store, manifest, shard_bytes).write(stack.enter_context(bar))
+
+
+def _grouped_by_picture(dialogs: Iterable[Dialog]) -> list[Dialog]:
+    """So that few features wait in memory for a later dialog. The order is otherwise kept."""
+    groups = defaultdict(list)
+    for number, dialog in enumerate(dialogs):
+        groups[dialog.image or number].append(dialog)
+    return [dialog for group in groups.values() for dialog in group]

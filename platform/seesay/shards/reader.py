@@ -111,7 +111,7 @@ class ShardSet:
         members = _read_joined(self.store, spans)
         for span, member, crc32 in zip(spans, members, checksums, strict=True):
             if zlib.crc32(member) != crc32:
-                raise self._damaged(span.name, f"is damaged at byte {span.start}")
+                raise self.damaged(span.name, f"is damaged at byte {span.start}")
         return members
 
     @cached_property
@@ -122,18 +122,18 @@ class ShardSet:
         self.check_size(shard.tar)  # so that a run stops at its first batch, not hours later
         data = self.store.read(shard.index.name)
         if data is None or hashlib.sha256(data).hexdigest() != shard.index.sha256:
-            raise self._damaged(shard.index.name, "is missing or damaged")
+            raise self.damaged(shard.index.name, "is missing or damaged")
         return np.load(io.BytesIO(data))
 
     def check_size(self, file: File) -> None:
         size = self.store.size(file.name)
         if size is None:
-            raise self._damaged(file.name, "is missing")
+            raise self.damaged(file.name, "is missing")
         if size != file.size:
             fault = "is truncated" if size < file.size else "is too long"
-            raise self._damaged(file.name, f"{fault} ({size} bytes, not {file.size})")
+            raise self.damaged(file.name, f"{fault} ({size} bytes, not {file.size})")
 
-    def _damaged(self, name: str, fault: str) -> SeesayError:
+    def damaged(self, name: str, fault: str) -> SeesayError:
         return SeesayError(f"{self.url}/{name} {fault}: copy or prepare the shards again")
 
     def _why_no_manifest(self) -> str:

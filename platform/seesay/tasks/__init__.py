@@ -8,9 +8,12 @@ import msgspec
 
 from seesay.dialog import Dialog
 from seesay.errors import SeesayError
-from seesay.tasks.accuracy import Answers, accuracy_in_detail
-from seesay.tasks.mnist_dialog import MnistDialog
+from seesay.tasks.accuracy import Answers, accuracy, accuracy_in_detail
+from seesay.tasks.comet import Comet, GeneratedComet
+from seesay.tasks.jsonl import Jsonl
+from seesay.tasks.mnist_dialog import MnistDialog, PublishedMnistDialog
 from seesay.tasks.source import Source
+from seesay.tasks.visdial import VisDial
 
 
 class Task(NamedTuple):
@@ -19,7 +22,12 @@ class Task(NamedTuple):
 
 
 TASKS = {
+    "visdial": Task(VisDial, accuracy),
+    "comet": Task(Comet, accuracy),
+    "comet-generated": Task(GeneratedComet, accuracy),
     "mnist-dialog": Task(MnistDialog, accuracy_in_detail),
+    "mnist-dialog-published": Task(PublishedMnistDialog, accuracy_in_detail),
+    "jsonl": Task(Jsonl, accuracy),
 }
 
 

@@ -1,7 +1,7 @@
 """What every task's reader takes and gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -9,17 +9,18 @@ from typing import Any, ClassVar
 from PIL import Image
 
 from seesay.dialog import Dialog
+from seesay.errors import SeesayError
 
 
 @dataclass
 class Reading:
     """One split, read to the end."""
 
-    dialogs: list[Dialog]  # the sound ones
+    dialogs: dict[str, Dialog]  # the sound ones, by their place in the files
+    faults: list[str]  # place and cause, for each of the others
     # A picture by name: its file, or a drawing. Raises SeesayError if there is none.
     picture: Callable[[str], Path | Image.Image]
-    faults: list[str] = field(default_factory=list)  # place and cause, for each record left out
-    examples: Sequence[str] = ()  # pictures to keep beside the shards
+    extras: dict[str, bytes] = field(default_factory=dict)  # files to keep beside the shards
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,3 +55,29 @@ class Source(ABC):
         """All that decides the shards, besides the content of the files."""
         values = asdict(self) | {"features": sorted(self.chosen_features())}
         return {key: value for key, value in values.items() if key not in (*self.paths, "skip_bad")}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Generated(Source):
+    """A source that draws its own pictures or albums: so many for each split."""
+
+    train: int
+    val: int | None = None  # a third of `train` if None
+    test: int | None = None
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        if min(self.sizes().values()) < 0 or not self.splits():
+            raise SeesayError("train, val and test are counts: give none below 0, and one above")
+
+    def sizes(self) -> dict[str, int]:
+        given = {"train": self.train, "val": self.val, "test": self.test}
+        return {split: self.train // 3 if n is None else n for split, n in given.items()}
+
+    def splits(self) -> list[str]:
+        return [split for split, size in self.sizes().items() if size]
+
+
+def require_positive(name: str, value: int) -> None:
+    if value < 1:
+        raise SeesayError(f"{name} is {value}: give 1 or more")

@@ -59,7 +59,7 @@ class Choice:
         return cls(output, source or DEFAULT_MODELS[output], options)
 
 
-def open_models(choices: Sequence[Choice]) -> tuple[dict[str, FeatureSpec], Extractor]:
+def open_models(choices: Sequence[Choice]) -> Extractor:
     """Pin each model's revision and preprocessing, and measure the shape of what it gives."""
     specs = {choice.output: FeatureSpec(0, None, _record(choice)) for choice in choices}
     extractor = Extractor(specs)
@@ -69,7 +69,8 @@ def open_models(choices: Sequence[Choice]) -> tuple[dict[str, FeatureSpec], Extr
         side = math.isqrt(len(rows))
         grid = (side, side) if name in ("patches", "grid") else None
         specs[name] = replace(specs[name], width=rows.shape[1], grid=grid)
-    return specs, extractor
+    extractor.specs = specs
+    return extractor
 
 
 def _record(choice: Choice) -> dict[str, Any]:

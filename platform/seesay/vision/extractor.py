@@ -25,6 +25,7 @@ class Extractor:
     def __init__(
         self, specs: Mapping[str, FeatureSpec], device: torch.device | str | None = None
     ) -> None:
+        self.specs = specs
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._outputs: dict[Recipe, dict[str, str]] = defaultdict(dict)
         self._models: dict[Recipe, nn.Module] = {}

@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageCms, ImageOps
 
 from seesay.errors import SeesayError
+from seesay.lfs import refuse_pointer
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
@@ -24,8 +25,7 @@ def read_image(source: ImageSource) -> Image.Image:
             if isinstance(source, Image.Image):
                 return _as_seen(source)
             with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
-                if file.read(23) == b"version https://git-lfs":
-                    raise SeesayError(f"{name} is a Git LFS pointer: run `git lfs pull`")
+                refuse_pointer(name, file.read(64))
                 return _as_seen(Image.open(file, formats=FORMATS))
     except Image.DecompressionBombError as error:
         raise SeesayError(f"{name} has over {MAX_PIXELS:,} pixels: scale it down") from error

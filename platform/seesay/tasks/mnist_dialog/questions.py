@@ -21,8 +21,8 @@ PHRASES = {
     "background": "digit{s} on a {value} background",
     "style": "{value} digit{s}",
 }
-# Style has two values, so half of its questions can be guessed without the picture.
-ATTRIBUTE_WEIGHTS = {"number": 3, "color": 3, "background": 3, "style": 1}
+# Style is asked less often: with two values, it can be guessed without the picture.
+ASKED = ("number", "color", "background") * 3 + ("style",)
 
 
 def make_turns(scene: Scene, rng: random.Random) -> tuple[Turn, ...]:
@@ -48,15 +48,12 @@ class _Questioner:
 
     def converse(self) -> tuple[Turn, ...]:
         turns: list[Turn] = []
+        about_none = [self.count] * 2 + [self.attribute]
+        about_one = about_none + [self.attribute_of_it] * 18 + [self.neighbour] * 3
+        about_several = about_none + [self.count_among] * 18
         for _ in range(10 * ROUNDS):  # a small scene can run out of questions
-            kinds = {self.count: 2, self.attribute: 1}
-            if len(self.focus) == 1:
-                kinds |= {self.attribute_of_it: 18, self.neighbour: 3}
-            elif self.focus:
-                kinds |= {self.count_among: 18}
-            [ask] = self.rng.choices(list(kinds), list(kinds.values()))
-            [name] = self.rng.choices(list(ATTRIBUTE_WEIGHTS), list(ATTRIBUTE_WEIGHTS.values()))
-            if asked := ask(name):
+            ask = self.rng.choice((about_none, about_one, about_several)[min(len(self.focus), 2)])
+            if asked := ask(self.rng.choice(ASKED)):
                 turns.append(Turn(*asked, kind=ask.__name__))
             if len(turns) == ROUNDS:
                 break

@@ -42,7 +42,7 @@ class Scene:
     @classmethod
     def random(cls, grid: int, split: str, rng: random.Random) -> "Scene":
         choices = [*ATTRIBUTES.values(), SAMPLES[split]]
-        return cls(grid, tuple(Digit._make(map(rng.choice, choices)) for _ in range(grid**2)))  # type: ignore[arg-type]
+        return cls(grid, tuple(Digit._make(map(rng.choice, choices)) for _ in range(grid**2)))
 
     def draw(self) -> Image.Image:
         picture = Image.new("RGB", (self.grid * CELL_PX,) * 2)
@@ -55,6 +55,14 @@ class Scene:
                 picture.paste((0, 0, 0), box, outline)
             picture.paste(RGB[digit.color], box, ink)
         return picture
+
+
+def cell_features(grid: int) -> tuple[str, ...]:
+    """A model's last layers lose the digits. These keep them, in one row for each cell."""
+    return (
+        f"patches,size={16 * grid},layer=2",
+        f"grid=resnet18,size={32 * grid},layer=2,cells={grid}",
+    )
 
 
 @cache

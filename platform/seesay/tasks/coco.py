@@ -1,0 +1,39 @@
+"""Finds photos that are named by number, as COCO's and VisDial's are."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+
+from seesay.errors import SeesayError
+
+COCO_PREFIXES = ("COCO_train2014_", "COCO_val2014_")
+SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
+
+
+class NumberedPhotos:
+    """Looks in `folders` and below for a prefix, or none, and then the number in 12 digits."""
+
+    def __init__(self, folders: Sequence[str], prefixes: Sequence[str] = COCO_PREFIXES) -> None:
+        self.folders, self.prefixes = folders, prefixes
+
+    def __call__(self, number: str) -> Path:
+        stems = [f"{prefix}{number:0>12}" for prefix in (*self.prefixes, "")]
+        for stem in stems:
+            if path := self._by_stem.get(stem.casefold()):
+                return path
+        raise SeesayError(f"no photo {stems[0]}.jpg in {' or '.join(self.folders)}")
+
+    @cached_property
+    def _by_stem(self) -> dict[str, Path]:
+        if not self.folders:
+            raise FileNotFoundError("no folder of photos is named: give --images, or --text-only")
+        photos: dict[str, Path] = {}
+        for folder in self.folders:
+            if not Path(folder).is_dir():
+                raise FileNotFoundError(f"{folder} is not a folder of photos")
+            for parent, _, names in sorted(os.walk(folder, followlinks=True)):
+                for path in (Path(parent, name) for name in sorted(names)):
+                    if path.suffix.lower() in SUFFIXES:
+                        photos.setdefault(path.stem.casefold(), path)
+        return photos
