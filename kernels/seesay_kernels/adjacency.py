@@ -1,0 +1,185 @@
+"""Which keys each query sees, packed once for all layers and both passes."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from seesay_kernels.bits import TILE, pack, tile_count, transpose, unpack
+
+
+@dataclass(frozen=True, eq=False)
+class Adjacency:
+    """A boolean [B, Lq, Lk] matrix as lists of 64×64 tiles.
+
+    A *strip* is 64 queries or 64 keys. Each strip lists the strips of the other kind that it
+    meets: first in partial tiles, then in full ones. The query strips come before the key strips,
+    so each tile is listed twice, the second time transposed.
+    """
+
+    spans: Tensor  # int32 [B, strips, 3]: where a strip's partial, full and empty entries start
+    others: Tensor  # int32 [entries]: the strip that is met
+    bits: Tensor  # int64 [entries, 64]: for each member of the strip, whom it meets there
+    query_count: int
+    key_count: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return self.spans.shape[0], self.query_count, self.key_count
+
+    def to(self, device: torch.device | str) -> Self:
+        return replace(
+            self,
+            spans=self.spans.to(device),
+            others=self.others.to(device),
+            bits=self.bits.to(device),
+        )
+
+    @classmethod
+    def from_dense(cls, sees: Tensor) -> Self:
+        """From bool [B, Lq, Lk], True where a query sees a key. It never waits for the GPU."""
+        if sees.dtype != torch.bool or sees.ndim != 3:
+            raise ValueError(
+                f"adjacency must be bool [B or 1, Lq, Lk], not {sees.dtype} {list(sees.shape)}"
+            )
+        spans, others, bits = _pack_dense(sees)
+        return cls(spans, others, bits, sees.shape[1], sees.shape[2])
+
+    @classmethod
+    def from_edges(
+        cls, queries: Tensor, keys: Tensor, query_count: int, key_count: int | None = None
+    ) -> Self:
+        """`queries[e]` sees `keys[e]`. Edges have a direction, and may repeat."""
+        key_count = query_count if key_count is None else key_count
+        queries = _indices("queries", queries, 0, query_count)
+        keys = _indices("keys", keys, 0, key_count)
+        if queries.shape != keys.shape:
+            raise ValueError(f"{len(queries)} queries do not pair with {len(keys)} keys")
+        edges = (queries * key_count + keys).unique()
+        queries, keys = edges // key_count, edges % key_count
+        return cls._from_words(queries, keys // TILE, 1 << keys % TILE, query_count, key_count)
+
+    @classmethod
+    def from_segments(
+        cls, query_ids: Tensor, key_ids: Tensor | None = None, *, causal: bool = False
+    ) -> Self:
+        """A query sees the keys with its id; if `causal`, only up to its own index.
+
+        A negative id marks padding, which sees nothing and is not seen.
+        """
+        query_ids = _indices("query_ids", query_ids)
+        key_ids = query_ids if key_ids is None else _indices("key_ids", key_ids)
+        strips = max(tile_count(len(key_ids)), 1)
+
+        # One word for each segment in each strip of keys, sorted by segment.
+        keys = (key_ids >= 0).nonzero()[:, 0]
+        pairs, pair = (key_ids[keys] * strips + keys // TILE).unique(return_inverse=True)
+        words = torch.zeros_like(pairs).index_add_(0, pair, 1 << keys % TILE)
+
+        # Each query takes all the words of its segment.
+        first = torch.searchsorted(pairs, query_ids * strips)
+        counts = torch.searchsorted(pairs, (query_ids + 1) * strips) - first
+        queries = torch.repeat_interleave(counts)
+        taken = (first + counts - counts.cumsum(0))[queries] + _arange(len(queries), queries)
+        words, key_strips = words[taken], pairs[taken] % strips
+        if causal:
+            up_to_self = torch.where(key_strips == queries // TILE, ~(-2 << queries % TILE), -1)
+            words = torch.where(key_strips <= queries // TILE, words & up_to_self, 0)
+        return cls._from_words(queries, key_strips, words, len(query_ids), len(key_ids))
+
+    @classmethod
+    def from_parents(cls, parents: Tensor) -> Self:
+        """A node of a forest sees itself and its ancestors. A root's parent is -1."""
+        parents = _indices("parents", parents, -1, len(parents))
+        nodes = ancestors = _arange(len(parents), parents)
+        if (parents >= nodes).any():
+            raise ValueError("parents must come before their children")
+        edges = [(nodes, ancestors)]
+        while len(nodes):
+            ancestors = parents[ancestors]
+            climbing = (ancestors >= 0).nonzero()[:, 0]
+            nodes, ancestors = nodes[climbing], ancestors[climbing]
+            edges.append((nodes, ancestors))
+        queries, keys = (torch.cat(ends) for ends in zip(*edges, strict=True))
+        size = len(parents)
+        return cls._from_words(queries, keys // TILE, 1 << keys % TILE, size, size)
+
+    @classmethod
+    def _from_words(
+        cls, queries: Tensor, key_strips: Tensor, words: Tensor, query_count: int, key_count: int
+    ) -> Self:
+        """Words for the same query and strip must share no bit: they are added."""
+        down, across = tile_count(query_count), tile_count(key_count)
+        tiles, tile = (queries // TILE * across + key_strips).unique(return_inverse=True)
+        bits = words.new_zeros(len(tiles) * TILE).index_add_(0, tile * TILE + queries % TILE, words)
+        spans, others, bits = _list_tiles(tiles, bits.view(-1, TILE), 1, down, across)
+        return cls(spans, others, bits, query_count, key_count)
+
+    def to_dense(self) -> Tensor:
+        """bool [B, Lq, Lk]"""
+        down, across = tile_count(self.query_count), tile_count(self.key_count)
+        batch, strip = self.owners()
+        own = strip < down
+        words = self.bits.new_zeros(self.shape[0], down, TILE, across)
+        words[batch[own], strip[own], :, self.others[own]] = self.bits[own]
+        return unpack(words.flatten(1, 2)[:, : self.query_count]).flatten(2)[..., : self.key_count]
+
+    def owners(self) -> tuple[Tensor, Tensor]:
+        """For each entry, the batch item and the strip that list it."""
+        starts = self.spans[..., 0].flatten().contiguous()
+        owner = torch.searchsorted(starts, _arange(len(self.others), starts), right=True) - 1
+        strips = max(self.spans.shape[1], 1)
+        return owner // strips, owner % strips
+
+
+def _list_tiles(
+    tiles: Tensor, bits: Tensor, batch: int, down: int, across: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Sort tiles, given by their index in a [batch, down, across] grid, into the strips' lists."""
+    rows, columns = tiles // max(across, 1), tiles % max(across, 1)
+    first_strip, rows = rows // max(down, 1) * (down + across), rows % max(down, 1)
+    kind = (bits == -1).all(1) + 2 * (bits == 0).all(1)  # partial, full, empty
+    places = torch.stack([rows, down + columns]).add(first_strip).mul(3).add(kind).flatten()
+    places, order = places.sort(stable=True)
+    spans = torch.searchsorted(places, _arange(batch * (down + across) * 3, places), out_int32=True)
+    others = torch.cat([columns, rows])[order].int()
+    return spans.view(batch, down + across, 3), others, torch.cat([bits, transpose(bits)])[order]
+
+
+# An operator of its own, so that torch.compile does not specialise on the padding.
+@torch.library.custom_op("seesay::pack_adjacency", mutates_args=())
+def _pack_dense(sees: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    batch, query_count, key_count = sees.shape
+    down, across = tile_count(query_count), tile_count(key_count)
+    padded = sees.new_zeros(batch, query_count, across * TILE)
+    padded[..., :key_count] = sees
+    words = pack(padded.view(-1, TILE)).view(batch, query_count, across)
+    words = F.pad(words, (0, 0, 0, -query_count % TILE))
+    bits = words.view(batch, down, TILE, across).transpose(2, 3).reshape(-1, TILE)
+    return _list_tiles(_arange(len(bits), bits), bits, batch, down, across)
+
+
+@_pack_dense.register_fake
+def _(sees: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    batch, down, across = sees.shape[0], tile_count(sees.shape[1]), tile_count(sees.shape[2])
+    entries = 2 * batch * down * across
+    return (
+        sees.new_empty(batch, down + across, 3, dtype=torch.int32),
+        sees.new_empty(entries, dtype=torch.int32),
+        sees.new_empty(entries, TILE, dtype=torch.int64),
+    )
+
+
+def _arange(count: int, like: Tensor) -> Tensor:
+    return torch.arange(count, device=like.device)
+
+
+def _indices(name: str, values: Tensor, low: int | None = None, end: int | None = None) -> Tensor:
+    if values.ndim != 1 or values.dtype not in (torch.int32, torch.int64):
+        raise ValueError(f"{name} must be a vector of integers, not {values.dtype} {values.shape}")
+    if low is not None and end is not None and ((values < low) | (values >= end)).any():
+        found = f"{int(values.min())} to {int(values.max())}"
+        raise ValueError(f"{name} must be from {low} to {end - 1}, not from {found}")
+    return values.long()

@@ -1,0 +1,103 @@
+"""Launches the Triton kernels."""
+
+from typing import Any, NamedTuple
+
+import torch
+import triton
+from torch import Tensor
+
+from seesay_kernels import dropout, triton_kernels
+from seesay_kernels.bits import TILE, tile_count
+from seesay_kernels.problem import Problem
+
+DECODING_ROWS = 16  # the smallest block that the tensor cores multiply
+TABLE_COPIES = 32  # spreads the atomic additions to the bias table's gradient
+
+TUNE: dict = {}
+
+
+class Launch(NamedTuple):
+    kernel: Any
+    programs: int
+    arguments: tuple[Any, ...]
+    settings: dict[str, int]
+
+
+def forward(problem: Problem, out: Tensor, logsumexp: Tensor) -> None:
+    _run(problem.q, forward_launch(problem, out, logsumexp))
+
+
+def backward(problem: Problem, *tensors: Tensor) -> None:
+    *tensors_but_table, grad_table = tensors
+    copies = None
+    if grad_table.numel():
+        copies = grad_table.new_zeros(TABLE_COPIES, *grad_table.shape, dtype=torch.float32)
+    _run(problem.q, *backward_launches(problem, copies, *tensors_but_table))
+    if copies is not None:
+        grad_table.copy_(copies.sum(0))
+
+
+def forward_launch(problem: Problem, out: Tensor, logsumexp: Tensor) -> Launch:
+    rows = DECODING_ROWS if problem.q.shape[2] <= DECODING_ROWS else TILE
+    arguments = (out, logsumexp, *_shared_arguments(problem), rows)
+    return Launch(triton_kernels.forward, _programs(problem.q), arguments, _settings(problem, "f"))
+
+
+def backward_launches(
+    problem: Problem,
+    grad_table: Tensor | None,
+    grad_out: Tensor,
+    out: Tensor,
+    logsumexp: Tensor,
+    grad_q: Tensor,
+    grad_k: Tensor,
+    grad_v: Tensor,
+) -> tuple[Launch, Launch]:
+    shared = logsumexp, *_shared_arguments(problem)
+    incoming = torch.empty_like(logsumexp), grad_out, grad_out.stride()
+    by_query = (grad_q, grad_table, *incoming, out, out.stride(), *shared, TABLE_COPIES)
+    by_key = (grad_k, grad_v, *incoming, *shared)
+    return (
+        Launch(triton_kernels.backward_queries, _programs(problem.q), by_query, _settings(problem, "q")),
+        Launch(triton_kernels.backward_keys, _programs(problem.k), by_key, _settings(problem, "k")),
+    )
+
+
+def _settings(problem: Problem, which) -> dict[str, int]:
+    return {"num_warps": 4, "num_stages": 1 if problem.q.dtype == torch.float32 else 3, "MODE": 0, "ASM": 1} | TUNE.get(which, {})
+
+
+def _shared_arguments(problem: Problem) -> tuple[Any, ...]:
+    q, k, v, table, spans, others, bits, query_positions, key_positions, seed, scale, rate = problem
+    _, heads, query_count, size = q.shape
+    return (
+        *(q, k, v, q.stride(), k.stride(), v.stride(), query_count, k.shape[2], heads, scale),
+        *(spans, others, bits, _batch_step(spans)),
+        None if table is None else table.float(),
+        *(query_positions, key_positions, _batch_step(query_positions), _batch_step(key_positions)),
+        *(seed, dropout.threshold(rate), 1 / (1 - rate)),
+        *(size, 0 if table is None else table.shape[1] // 2),
+    )
+
+
+def _batch_step(x: Tensor | None) -> int:
+    return 0 if x is None or x.shape[0] == 1 else x.stride(0)
+
+
+def _programs(x: Tensor) -> int:
+    return x.shape[0] * x.shape[1] * tile_count(x.shape[2])
+
+
+def _run(q: Tensor, *launches: Launch) -> None:
+    if not q.is_cuda:
+        if not triton.knobs.runtime.interpret:
+            raise ValueError(
+                f"backend='triton' needs CUDA tensors, not {q.device} ones, "
+                "unless TRITON_INTERPRET=1 is set before the first call"
+            )
+        if q.dtype == torch.bfloat16:
+            raise ValueError("Triton's interpreter cannot multiply bf16: use fp16 or fp32")
+    with torch.cuda.device_of(q):
+        for kernel, programs, arguments, settings in launches:
+            if programs:
+                kernel[(programs,)](*arguments, **settings)

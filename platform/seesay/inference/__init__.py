@@ -1,0 +1,1 @@
+"""Generation and ranking, written once for Python, `evaluate` and HTTP."""

@@ -1,0 +1,85 @@
+"""Attention layers over packed tokens, shared by T5 and the cross-modulation blocks."""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from seesay_kernels import Adjacency, RelativeBias, adjacency_attention, t5_buckets
+
+
+class Heads(NamedTuple):
+    count: int
+    size: int
+    scale: float | None = None  # 1/√size unless given
+
+    def split(self, x: Tensor) -> tuple[Tensor, ...]:
+        """[B, L, n × H × D] → n of [B, H, L, D]"""
+        parts = x.unflatten(2, (-1, self.count, self.size)).unbind(2)
+        return tuple(part.transpose(1, 2) for part in parts)
+
+
+class Attention(nn.Module):
+    """What both kinds share. `project` gives q, k and v if `parts` is 3, and q alone if 1."""
+
+    def __init__(self, width: int, heads: Heads, parts: int, dropout: float) -> None:
+        super().__init__()
+        self.heads, self.dropout = heads, dropout
+        self.project = nn.Linear(width, parts * heads.count * heads.size, bias=False)
+        self.output = nn.Linear(heads.count * heads.size, width, bias=False)
+
+    def attend(
+        self, q: Tensor, k: Tensor, v: Tensor, sees: Adjacency, bias: RelativeBias | None = None
+    ) -> Tensor:
+        dropout = self.dropout if self.training else 0.0
+        out = adjacency_attention(q, k, v, sees, self.heads.scale, bias=bias, dropout=dropout)
+        return self.output(out.transpose(1, 2).flatten(2))
+
+
+class Cache(NamedTuple):
+    """Earlier tokens' keys and values, for a step that brings one token for each batch item."""
+
+    keys: Tensor  # [B, H, capacity, D]
+    values: Tensor
+    places: Tensor  # [B]: where the new token goes
+
+
+class SelfAttention(Attention):
+    def __init__(self, width: int, heads: Heads, dropout: float) -> None:
+        super().__init__(width, heads, 3, dropout)
+
+    def forward(
+        self, x: Tensor, sees: Adjacency, bias: RelativeBias, cache: Cache | None = None
+    ) -> Tensor:
+        q, k, v = self.heads.split(self.project(x))
+        if cache is not None:
+            places = cache.places[:, None, None, None].expand_as(k)
+            k, v = cache.keys.scatter_(2, places, k), cache.values.scatter_(2, places, v)
+        return self.attend(q, k, v, sees, bias)
+
+
+class CrossAttention(Attention):
+    def __init__(self, width: int, heads: Heads, dropout: float) -> None:
+        super().__init__(width, heads, 1, dropout)
+        self.project_source = nn.Linear(width, 2 * heads.count * heads.size, bias=False)
+
+    def keys_and_values(self, source: Tensor) -> tuple[Tensor, ...]:
+        return self.heads.split(self.project_source(source))
+
+    def forward(self, x: Tensor, k: Tensor, v: Tensor, sees: Adjacency) -> Tensor:
+        (q,) = self.heads.split(self.project(x))
+        return self.attend(q, k, v, sees)
+
+
+class PositionBias(nn.Module):
+    """T5's learned bias for each head and bucket of distances."""
+
+    buckets: Tensor
+
+    def __init__(self, heads: int, bidirectional: bool, buckets: int = 32, reach: int = 128):
+        super().__init__()
+        self.table = nn.Embedding(buckets, heads)
+        self.register_buffer("buckets", t5_buckets(bidirectional, buckets, reach), persistent=False)
+
+    def forward(self, query_positions: Tensor, key_positions: Tensor) -> RelativeBias:
+        table = self.table(self.buckets).T.contiguous().float()
+        return RelativeBias(table, query_positions, key_positions)

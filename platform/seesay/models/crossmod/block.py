@@ -1,0 +1,68 @@
+"""A cross-modulation block: query tokens read a text, and look at the context."""
+
+from typing import NamedTuple
+
+from torch import Tensor, nn
+
+from seesay.models.attention import CrossAttention, Heads, PositionBias, SelfAttention
+from seesay.models.crossmod.batch import TextWithQueries
+from seesay.models.crossmod.config import CrossModConfig
+from seesay_kernels import Adjacency, RelativeBias, adjacency_attention
+
+
+class Graph(NamedTuple):
+    nodes: Tensor  # [1, nodes, width]
+    edges: Adjacency
+    seen_by_queries: Adjacency
+
+
+class Group(nn.Module):
+    """Self-attention twice, cross-attention, feed-forward; each normalised before."""
+
+    def __init__(self, config: CrossModConfig) -> None:
+        super().__init__()
+        width, heads = config.width, Heads(config.heads, config.width // config.heads)
+        self.attention_norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
+        self.attentions = nn.ModuleList(
+            SelfAttention(width, heads, config.dropout) for _ in range(2)
+        )
+        self.cross_attention_norm = nn.LayerNorm(width)
+        self.cross_attention = CrossAttention(width, heads, config.dropout)
+        self.feed_forward = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, config.feed_forward),
+            nn.GELU(),
+            nn.Linear(config.feed_forward, width),
+        )
+        self.dropout = nn.Dropout(config.dropout)
+
+    def forward(
+        self, x: Tensor, text: TextWithQueries, bias: RelativeBias, graph: Graph, last: bool
+    ) -> Tensor:
+        for norm, attention in zip(self.attention_norms, self.attentions, strict=True):
+            x = x + self.dropout(attention(norm(x), text.adjacency, bias))
+
+        # Equation 2: keys are mixed along the graph's edges, once for all of a dialog's turns.
+        keys, values = self.cross_attention.keys_and_values(graph.nodes)
+        keys = adjacency_attention(keys, keys, keys, graph.edges)
+        queries = x.index_select(1, text.query_rows)
+        normed = self.cross_attention_norm(queries)
+        seen = self.dropout(self.cross_attention(normed, keys, values, graph.seen_by_queries))
+
+        # After the last group nothing reads the text, so only the queries go on.
+        x = queries + seen if last else x.index_add(1, text.query_rows, seen)
+        return x + self.dropout(self.feed_forward(x))
+
+
+class Block(nn.Module):
+    def __init__(self, config: CrossModConfig) -> None:
+        super().__init__()
+        self.bias = PositionBias(config.heads, bidirectional=True)
+        self.groups = nn.ModuleList(Group(config) for _ in range(config.groups))
+
+    def forward(self, x: Tensor, text: TextWithQueries, graph: Graph) -> Tensor:
+        """Texts with their queries [1, T, width] → the queries [prompts × queries, width]"""
+        bias = self.bias(text.positions, text.positions)
+        for group in self.groups:
+            x = group(x, text, bias, graph, last=group is self.groups[-1])
+        return x[0]

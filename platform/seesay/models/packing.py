@@ -1,0 +1,42 @@
+"""Sequences laid end to end, with no padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields, replace
+from itertools import chain
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from seesay_kernels import Adjacency
+
+
+@dataclass(frozen=True)
+class Movable:
+    """A record whose tensors move to a device together."""
+
+    def to(self, device: torch.device) -> Self:
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        moved = {name: part.to(device) for name, part in parts.items() if hasattr(part, "to")}
+        return replace(self, **moved)
+
+
+@dataclass(frozen=True)
+class Packed(Movable):
+    tokens: Tensor  # [T]
+    positions: Tensor  # [1, T]: each token's place in its sequence
+    adjacency: Adjacency  # who sees whom among these tokens
+
+
+def pack(sequences: Sequence[Sequence[int]], *, causal: bool = False) -> tuple[Packed, Tensor]:
+    """Each token sees its own sequence. Also gives that sequence's index for each token."""
+    lengths = torch.tensor([len(sequence) for sequence in sequences], dtype=torch.int64)
+    owners = torch.repeat_interleave(lengths)
+    positions = torch.arange(len(owners)) - (lengths.cumsum(0) - lengths)[owners]
+    adjacency = Adjacency.from_segments(owners, causal=causal)
+    return Packed(concatenate(sequences), positions.int()[None], adjacency), owners
+
+
+def concatenate(sequences: Sequence[Sequence[int]]) -> Tensor:
+    return torch.from_numpy(np.fromiter(chain.from_iterable(sequences), np.int64))

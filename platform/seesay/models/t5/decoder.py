@@ -1,0 +1,86 @@
+"""Decoding one token at a time, against keys and values that are computed once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from seesay.models.attention import Cache
+from seesay.models.t5.model import T5
+from seesay.models.t5.vocabulary import Vocabulary
+from seesay_kernels import Adjacency
+
+
+class Encoded(NamedTuple):
+    states: Tensor  # [1, T, width]: the encoder's output
+    prompts: Tensor  # [T], on the CPU: the prompt that each state belongs to
+
+
+class T5Decoder:
+    """A slot is a batch item of the cache. On a GPU, a step is one CUDA graph over all slots."""
+
+    def __init__(self, t5: T5, vocabulary: Vocabulary, slots: int, max_tokens: int) -> None:
+        self.t5, self.start_token, self.end_token = t5, vocabulary.start, vocabulary.end
+        shape = t5.shape
+        size = shape.decoder_layers, 2, slots, shape.heads, max_tokens, shape.head_size
+        self.cache = t5.head.weight.new_zeros(size)  # [layers, keys and values, slots, H, L, D]
+        self.sources = self.cache[..., :0, :]  # the same for the prompts; grows with the longest
+        self.written, self.source_lengths = [0] * slots, [0] * slots
+        self.inputs = torch.zeros(3, slots, dtype=torch.int64, device=self.cache.device)
+        self.graph: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
+
+    def start(self, slots: Sequence[int], encoded: Encoded) -> None:
+        lengths = encoded.prompts.bincount(minlength=len(slots))
+        self._reserve(int(lengths.max()))
+        places = torch.arange(len(encoded.prompts)) - (lengths.cumsum(0) - lengths)[encoded.prompts]
+        rows, places = torch.stack([torch.tensor(slots)[encoded.prompts], places]).to(
+            self.cache.device
+        )
+        for stored, source in zip(self.sources, self.t5.sources(encoded.states), strict=True):
+            stored[:, rows, :, places] = torch.cat(list(source)).permute(2, 0, 1, 3)
+        for slot, length in zip(slots, lengths.tolist(), strict=True):
+            self.written[slot], self.source_lengths[slot] = 0, length
+
+    def step(self, slots: Sequence[int], tokens: Sequence[int]) -> Tensor:
+        # An idle slot sees no prompt, and writes where its next token would overwrite.
+        last = self.cache.shape[-2] - 1
+        inputs = [(0, min(written, last), 0) for written in self.written]
+        for slot, token in zip(slots, tokens, strict=True):
+            inputs[slot] = token, self.written[slot], self.source_lengths[slot]
+            self.written[slot] += 1
+        self.inputs.copy_(torch.tensor(inputs).T)
+        hidden = self._replay() if self.cache.is_cuda else self._decode(max(slots) + 1)
+        return self.t5.head(hidden[list(slots)])
+
+    def _decode(self, count: int) -> Tensor:
+        """The first `count` slots' hidden states: [count, width]"""
+        tokens, places, source_lengths = self.inputs[:, :count, None]
+        cached, prompted = (
+            torch.arange(x.shape[-2], device=x.device) for x in (self.cache, self.sources)
+        )
+        return self.t5.decode(
+            tokens,
+            Adjacency.from_dense(cached <= places[..., None]),
+            self.t5.decoder.bias(places, cached[None]),
+            (source.unbind() for source in self.sources[:, :, :count]),
+            Adjacency.from_dense(prompted < source_lengths[..., None]),
+            [Cache(keys, values, places[:, 0]) for keys, values in self.cache[:, :, :count]],
+        )[:, 0]
+
+    def _replay(self) -> Tensor:
+        if self.graph is None:
+            self._decode(len(self.written))  # compiles the kernels, which a capture cannot
+            graph = torch.cuda.CUDAGraph()
+            # Other threads go on using the GPU meanwhile, to extract features.
+            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
+                self.graph = graph, self._decode(len(self.written))
+        graph, hidden = self.graph
+        graph.replay()
+        return hidden
+
+    def _reserve(self, length: int) -> None:
+        if (capacity := self.sources.shape[-2]) < length:
+            growth = max(1 << (length - 1).bit_length(), 64) - capacity
+            self.sources = torch.nn.functional.pad(self.sources, (0, 0, 0, growth))
+            self.graph = None

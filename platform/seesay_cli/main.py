@@ -1,0 +1,37 @@
+"""The `seesay` command. Each subcommand imports its machinery only when it runs."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from seesay.errors import SeesayError
+
+# Each is a module of this package with `add_arguments(parser)` and `run(args)`.
+COMMANDS = ["demo", "prepare", "inspect", "train", "evaluate", "ask", "serve"]
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="seesay", description="Train and serve models that talk about pictures."
+    )
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for name in COMMANDS:
+        module = import_module(f"seesay_cli.{name}")
+        command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = build_parser().parse_args(argv)
+    try:
+        args.run(args)
+    except (SeesayError, OSError) as error:
+        print(f"seesay: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("seesay: interrupted", file=sys.stderr)
+        return 130
+    return 0
