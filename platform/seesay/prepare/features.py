@@ -3,7 +3,7 @@
 import os
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -42,11 +42,10 @@ class FeatureMaker:
     def input_sizes(self, reading: Reading) -> list[int]:
         """Of each file that features come from: enough to notice nearly any change, quickly."""
         paths = [file.path for file in self.files.values()]
-        for name in _distinct_pictures(reading) if self.models else ():
-            with suppress(SeesayError):
-                if isinstance(picture := reading.picture(name), Path):
-                    paths.append(picture)
-        return [path.stat().st_size if path.is_file() else 0 for path in paths]
+        if self.models:
+            pictures = map(reading.picture, _distinct_pictures(reading))
+            paths += [picture for picture in pictures if isinstance(picture, Path)]
+        return [_size(path) for path in paths]
 
     def faults(self, reading: Reading) -> dict[str, str]:
         """By place, why a dialog cannot have features. Every picture is decoded to find out."""
@@ -107,6 +106,13 @@ class FeatureMaker:
 
 def _distinct_pictures(reading: Reading) -> list[str]:
     return list(dict.fromkeys(name for d in reading.dialogs.values() for name in d.images))
+
+
+def _size(path: Path) -> int:
+    try:
+        return path.stat().st_size
+    except (OSError, ValueError):
+        return 0  # `faults` says why
 
 
 def _one_row(features: Features) -> Features:

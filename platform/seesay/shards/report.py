@@ -3,6 +3,7 @@
 import hashlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from statistics import median
 from typing import Any
 
 import msgspec
@@ -81,7 +82,7 @@ def _statistics(counts: Counter[int]) -> dict[str, float]:
     ordered = sorted(counts.elements())
     return {
         "min": ordered[0],
-        "median": ordered[len(ordered) // 2],
+        "median": median(ordered),
         "mean": round(sum(ordered) / len(ordered), 2),
         "p99": ordered[len(ordered) * 99 // 100],
         "max": ordered[-1],

@@ -1,10 +1,9 @@
-"""A folder on any fsspec file system, where reads are retried and writes are atomic."""
+"""A folder on any fsspec file system, where requests are retried and writes are atomic."""
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import IO, NamedTuple, TypeVar
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import fsspec
 
@@ -66,21 +65,26 @@ class Store:
     def glob(self, pattern: str) -> list[str]:
         return self._retry(lambda: self._fs.glob(self._path(pattern)))
 
-    @contextmanager
-    def create(self, name: str) -> Iterator[IO[bytes]]:
-        """A file that takes its name only once it is whole."""
-        fs, path = self._fs, self._path(name)
-        fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-        with fs.open(f"{path}.part", "wb") as file:
-            yield file
-        fs.mv(f"{path}.part", path)
-
     def write(self, name: str, data: bytes) -> None:
-        with self.create(name) as file:
-            file.write(data)
+        """The file takes its name only once it is whole."""
+        path = self._path(name)
+
+        def put() -> None:
+            fs = self._fs
+            if fs.async_impl:  # an object store: uploads are atomic, and a folder would be a bucket
+                fs.pipe_file(path, data)
+            else:
+                fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+                fs.pipe_file(f"{path}.part", data)
+                fs.mv(f"{path}.part", path)
+
+        try:
+            self._retry(put)
+        except FileNotFoundError as error:
+            raise SeesayError(f"{self.url}: {error}") from error
 
     def remove(self, name: str) -> None:
-        self._fs.rm_file(self._path(name))
+        self._retry(lambda: self._fs.rm_file(self._path(name)))
 
     def _path(self, name: str) -> str:
         return f"{self._root}/{name}"
@@ -95,5 +99,5 @@ class Store:
             except Exception as error:  # each file system's client has errors of its own
                 lasting = isinstance(error, PermissionError | NotADirectoryError)
                 if lasting or (delay_s := next(delays, None)) is None:
-                    raise SeesayError(f"{self.url} cannot be read: {error}") from error
+                    raise SeesayError(f"{self.url}: {error}") from error
                 time.sleep(delay_s)

@@ -36,27 +36,18 @@ class ShardWriter:
     def _write_shard(self, dialogs: Iterator[Dialog]) -> Shard:
         """Take dialogs until the shard is full."""
         stem = f"shard-{len(self.manifest.shards):06d}"
-        digest, size, turns = hashlib.sha256(), 0, 0
+        tar, turns = io.BytesIO(), 0
         index: list[list[tuple[int, int, int]]] = []
-        with self.store.create(f"{stem}.tar") as tar:
-
-            def append(data: bytes) -> None:
-                nonlocal size
-                tar.write(data)
-                digest.update(data)
-                size += len(data)
-
-            for number, dialog in enumerate(dialogs, self.manifest.dialogs):
-                index.append([])
-                for name, data in self._members(number, dialog):
-                    index[-1].append((size + tarfile.BLOCKSIZE, len(data), zlib.crc32(data)))
-                    append(_tar_entry(name, data))
-                turns += len(dialog.turns)
-                if size >= self.shard_bytes:
-                    break
-            append(bytes(2 * tarfile.BLOCKSIZE))  # the end of the archive
-        written = File(f"{stem}.tar", size, digest.hexdigest())
-        return Shard(written, self._write_index(f"{stem}.index.npy", index), len(index), turns)
+        for number, dialog in enumerate(dialogs, self.manifest.dialogs):
+            index.append([_append(tar, *member) for member in self._members(number, dialog)])
+            turns += len(dialog.turns)
+            if tar.tell() >= self.shard_bytes:
+                break
+        tar.write(bytes(2 * tarfile.BLOCKSIZE))  # the end of the archive
+        npy = io.BytesIO()
+        np.save(npy, np.array(index, INDEX_DTYPE))
+        files = self._store(f"{stem}.tar", tar), self._store(f"{stem}.index.npy", npy)
+        return Shard(*files, len(index), turns)
 
     def _members(self, number: int, dialog: Dialog) -> Iterator[tuple[str, bytes]]:
         # The key is a number, not the id: WebDataset takes a dot in a key for an extension.
@@ -64,17 +55,17 @@ class ShardWriter:
         for name in sorted(self.manifest.features):
             yield f"{number:09d}.{name}.npy", encode_rows(dialog.features[name])
 
-    def _write_index(self, name: str, index: list[list[tuple[int, int, int]]]) -> File:
-        buffer = io.BytesIO()
-        np.save(buffer, np.array(index, INDEX_DTYPE))
-        data = buffer.getvalue()
+    def _store(self, name: str, content: io.BytesIO) -> File:
+        data = content.getvalue()
         self.store.write(name, data)
         return File(name, len(data), hashlib.sha256(data).hexdigest())
 
 
-def _tar_entry(name: str, data: bytes) -> bytes:
+def _append(tar: io.BytesIO, name: str, data: bytes) -> tuple[int, int, int]:
+    """Add a member. Gives its entry in the index."""
     header = tarfile.TarInfo(name)  # with no time or owner, so that equal data give equal bytes
     header.size = len(data)
-    return b"".join(
-        [header.tobuf(tarfile.USTAR_FORMAT), data, bytes(-len(data) % tarfile.BLOCKSIZE)]
-    )
+    tar.write(header.tobuf(tarfile.USTAR_FORMAT))
+    offset = tar.tell()
+    tar.writelines([data, bytes(-len(data) % tarfile.BLOCKSIZE)])
+    return offset, len(data), zlib.crc32(data)

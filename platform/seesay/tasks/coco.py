@@ -18,20 +18,19 @@ class NumberedPhotos:
         self.folders, self.prefixes = folders, prefixes
 
     def __call__(self, number: str) -> Path:
+        """The photo or, if there is none, the place where it was expected."""
         stems = [f"{prefix}{number:0>12}" for prefix in (*self.prefixes, "")]
-        for stem in stems:
-            if path := self._by_stem.get(stem.casefold()):
-                return path
-        raise SeesayError(f"no photo {stems[0]}.jpg in {' or '.join(self.folders)}")
+        found = (self._by_stem.get(stem.casefold()) for stem in stems)
+        return next(filter(None, found), None) or Path(self.folders[0], f"{stems[0]}.jpg")
 
     @cached_property
     def _by_stem(self) -> dict[str, Path]:
         if not self.folders:
-            raise FileNotFoundError("no folder of photos is named: give --images, or --text-only")
+            raise SeesayError("no folder of photos is named: give --images, or --text-only")
         photos: dict[str, Path] = {}
         for folder in self.folders:
             if not Path(folder).is_dir():
-                raise FileNotFoundError(f"{folder} is not a folder of photos")
+                raise SeesayError(f"{folder} is not a folder of photos")
             for parent, _, names in sorted(os.walk(folder, followlinks=True)):
                 for path in (Path(parent, name) for name in sorted(names)):
                     if path.suffix.lower() in SUFFIXES:

@@ -18,8 +18,7 @@ class Reading:
 
     dialogs: dict[str, Dialog]  # the sound ones, by their place in the files
     faults: list[str]  # place and cause, for each of the others
-    # A picture by name: its file, or a drawing. Raises SeesayError if there is none.
-    picture: Callable[[str], Path | Image.Image]
+    picture: Callable[[str], Path | Image.Image]  # by name: where its file should be, or a drawing
     extras: dict[str, bytes] = field(default_factory=dict)  # files to keep beside the shards
 
 

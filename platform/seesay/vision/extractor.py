@@ -48,8 +48,8 @@ class Extractor:
 
     @torch.inference_mode()
     def __call__(self, images: Sequence[Image.Image]) -> list[dict[str, np.ndarray]]:
-        """For each image, as `read_image` gives it, its features [rows, width] by name."""
-        images = [image if image.mode == "RGB" else read_image(image) for image in images]
+        """For each image, its features [rows, width] by name."""
+        images = [read_image(image) for image in images]
         features: list[dict[str, np.ndarray]] = [{} for _ in images]
         for recipe, model in self._models.items():
             step = self._per_pass(recipe)

@@ -3,6 +3,7 @@
 import io
 import os
 import warnings
+from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps
@@ -16,22 +17,27 @@ MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")
 BACKGROUND = "white"  # behind transparent pixels
 
+# Pillow warns only of sizes that are refused here, and of damaged tags that viewers ignore too.
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
+
 
 def read_image(source: ImageSource) -> Image.Image:
     """Decode the whole picture: upright, opaque, 8-bit sRGB."""
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
     try:
-        with warnings.catch_warnings(action="ignore"):  # of sizes and EXIF tags, dealt with here
-            if isinstance(source, Image.Image):
-                return _as_seen(source)
-            with io.BytesIO(source) if isinstance(source, bytes) else open(source, "rb") as file:  # noqa: PTH123
-                refuse_pointer(name, file.read(64))
-                return _as_seen(Image.open(file, formats=FORMATS))
+        if isinstance(source, Image.Image):
+            return _as_seen(source)
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+            refuse_pointer(name, file.read(64))
+            return _as_seen(Image.open(file, formats=FORMATS))
     except Image.DecompressionBombError as error:
         raise SeesayError(f"{name} has over {MAX_PIXELS:,} pixels: scale it down") from error
     except Image.UnidentifiedImageError as error:
         raise SeesayError(f"{name} is not a picture in {', '.join(FORMATS)} format") from error
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except SeesayError:
+        raise
+    except Exception as error:  # on a damaged file, Pillow's decoders raise all kinds
         cause = getattr(error, "strerror", None) or error
         raise SeesayError(f"{name} cannot be read: {cause}") from error
 

@@ -58,8 +58,6 @@ def _has_room() -> bool:
 
 
 def _decode(pictures: Sequence[Picture | bytes]) -> list[Image.Image]:
-    if drawn := [picture for picture in pictures if isinstance(picture, Image.Image)]:
-        return drawn
     with ThreadPoolExecutor() as threads:  # Pillow decodes without the GIL
         return list(threads.map(read_image, pictures))
 
