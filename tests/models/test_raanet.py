@@ -72,7 +72,8 @@ def literal_joint_embedding(model, dialog, t):
 
 
 def literal_log_likelihood(model, dialog, t, answer):
-    h, c, total = literal_joint_embedding(model, dialog, t), torch.zeros(model.config.width), 0
+    h = c = literal_joint_embedding(model, dialog, t)
+    total = 0
     words = tokens_of(model, answer)
     for given, wanted in zip([START, *words], [*words, END], strict=True):
         h, c = lstm_step(model.answer_lstm, model.embedding.weight[given], h, c)

@@ -17,10 +17,11 @@ from torch.overrides import TorchFunctionMode
 
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
+from seesay.models.crossmod import CrossMod
 from seesay.models.protocol import DialogModel
 from seesay.models.raanet import RaaNet
 
-MODELS: dict[str, type[DialogModel]] = {"raanet": RaaNet}
+MODELS: dict[str, type[DialogModel]] = {"crossmod": CrossMod, "raanet": RaaNet}
 
 FORMAT = "seesay-model"
 VERSION = 1

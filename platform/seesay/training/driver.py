@@ -15,7 +15,7 @@ from unittest.mock import patch
 import fsspec
 import ray
 from fsspec.implementations.local import LocalFileSystem
-from pyarrow.fs import FSSpecHandler, PyFileSystem
+from pyarrow.fs import FSSpecHandler, PyFileSystem  # type: ignore[import-untyped]
 from ray.train import RunConfig, ScalingConfig, TrainingFailedError, WorkerGroupError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
@@ -33,6 +33,7 @@ from seesay.training.output import Output, Saved
 RAY_TRAIN_ENVIRONMENT = {
     "RAY_CHDIR_TO_TRIAL_DIR": "0",  # a relative path in the job means the same to a worker
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # how soon the end of a run is noticed
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process, whose news nothing reads
 }
 RAY_TRAIN_FOLDER = ".ray"
 
@@ -115,7 +116,7 @@ def _work(
     from seesay.training import loop  # DeepSpeed picks its accelerator when it is imported
 
     try:
-        loop.run(job, data_url, checkpoint, device, reports.actor.put_nowait.remote)
+        loop.run(job, data_url, checkpoint, device, reports.put_nowait)
     except (SeesayError, OSError):
         raise
     except Exception as error:
@@ -132,6 +133,12 @@ def _work(
 class _Trainer(DataParallelTrainer):
     def _register_sigint_handler(self, controller: Any) -> None:
         """Ray's handler would turn Ctrl-C into a successful exit, and never leave again."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        # Each starts a process. No Ray Data is read, and placement groups end with the job.
+        # The cleaner would also wait 12 s for the dashboard, which a private Ray lacks.
+        needless = ("DatasetsCallback", "PlacementGroupCleanerCallback")
+        return [c for c in super()._create_default_callbacks() if type(c).__name__ not in needless]
 
 
 def _fit(work: partial[None], placement: Placement, output: Output) -> None:

@@ -101,7 +101,8 @@ def _first_answered(shards: ShardSet) -> int:
 
 
 def _prefetched(load: Callable[[int], T], steps: range) -> Iterator[T]:
-    with ThreadPoolExecutor(1, "prefetch") as pool:
+    # The setting is the thread's own. A second OpenMP team would slow every op of the first.
+    with ThreadPoolExecutor(1, "prefetch", torch.set_num_threads, (1,)) as pool:
         futures = (pool.submit(load, step) for step in steps)
         ahead = deque(islice(futures, PREFETCHED_BATCHES))
         while ahead:

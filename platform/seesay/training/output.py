@@ -50,6 +50,7 @@ class Output:
     def begin(self, step: int) -> None:
         """Record the job, and forget the metrics of the steps after `step`, which run again."""
         self.fs.makedirs(self.path, exist_ok=True)
+        self._prune()
         settings = json.loads(json.dumps(self.job.settings()))
         self.fs.write_text(f"{self.path}/job.yaml", yaml.safe_dump(settings, sort_keys=False))
         before = self.fs.cat_file(self._metrics) if self.fs.exists(self._metrics) else b""
@@ -67,10 +68,7 @@ class Output:
         self, step: int, model: DialogModel, weights: Mapping[str, Tensor], moments: dict[str, Any]
     ) -> None:
         self._save(f"{self.job.output}/checkpoints/step-{step:09d}", step, model, weights, moments)
-        kept = self._checkpoints()[-KEPT_CHECKPOINTS:]
-        for name in self._list_checkpoints():  # with what killed runs left half written
-            if name not in kept:
-                self.fs.rm(f"{self.path}/{name}", recursive=True)
+        self._prune()
 
     def _save(
         self,
@@ -86,6 +84,13 @@ class Output:
                 save_file(moments, folder / MOMENTS_FILE)
             record = {"version": VERSION, "step": step, "settings": self._settings}
             (folder / RECORD_FILE).write_text(json.dumps(record, indent=2) + "\n")
+
+    def _prune(self) -> None:
+        """Remove old checkpoints, and those that a killed run left half written."""
+        kept = self._checkpoints()[-KEPT_CHECKPOINTS:]
+        for name in self._list_checkpoints():
+            if name not in kept:
+                self.fs.rm(f"{self.path}/{name}", recursive=True)
 
     def _list_checkpoints(self) -> list[str]:
         folder = f"{self.path}/checkpoints"
@@ -121,7 +126,7 @@ class Output:
 
 
 def _dotted(settings: Mapping[str, Any]) -> dict[str, Any]:
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in settings.items():
         flat |= {f"{key}.{k}": v for k, v in value.items()} if type(value) is dict else {key: value}
     return flat

@@ -42,12 +42,12 @@ def join() -> "torch.device":
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(device.index or 0))
     os.environ["DS_ACCELERATOR"] = device.type
 
-    address, listener = None, None
+    port, listener = 0, None
     if rank == 0:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         server = socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
-        address, listener = server.getsockname()[:2], server.detach()
-    host, port = broadcast_from_rank_zero(address) if ranks > 1 else address
+        port, listener = server.getsockname()[1], server.detach()
+    host, port = broadcast_from_rank_zero((host, port))
     store = distributed.TCPStore(host, port, ranks, rank == 0, master_listen_fd=listener)
     if device.type == "cuda":
         torch.cuda.set_device(device)

@@ -15,8 +15,8 @@ from seesay.training.optimizer import make_optimizer, set_rate
 MOMENTS = ("exp_avg", "exp_avg_sq")
 BUCKET_ELEMENTS = 50_000_000  # DeepSpeed's default takes 2 GB, whatever the model's size
 
-# Otherwise DeepSpeed compiles C++ when it first runs on a CPU. No public setting says so.
-deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False
+# Otherwise DeepSpeed probes the compiler, and on a CPU builds C++. No public setting stops it.
+deepspeed.ops.__compatible_ops__ = {}
 
 
 class ZeroEngine:
@@ -41,6 +41,12 @@ class ZeroEngine:
             self._set_adam_step(0)
             # With no one to send them to, it would still copy all gradients out and back.
             self.engine.enable_backward_allreduce = self.ranks > 1
+        elif self.stage < 3:
+            # DeepSpeed looks for the moments once, after its first group's step, and so would
+            # never find those of the other groups.
+            for flat in self._adam_parameters():
+                moments = {moment: torch.zeros_like(flat) for moment in MOMENTS}
+                self.adam.state[flat] = {"step": flat.new_zeros(()), **moments}
 
     def forward(self, batch: Batch) -> Tensor:
         return self.engine(batch)

@@ -13,7 +13,7 @@ from seesay.errors import SeesayError
 from seesay.models.protocol import Corpus, DialogModel
 from seesay.models.raanet.batch import Answers, RaaNetBatch, pack_answers, pack_batch, pack_rounds
 from seesay.models.raanet.config import RaaNetConfig
-from seesay.models.raanet.encoder import Encoder
+from seesay.models.raanet.encoder import Encoder, VisualReference
 from seesay.models.raanet.vocabulary import END, START, Vocabulary
 from seesay.models.standardize import SAMPLE_DIALOGS
 
@@ -46,6 +46,7 @@ class RaaNet(DialogModel):
     @classmethod
     def create(cls, config: RaaNetConfig, corpus: Corpus) -> Self:
         model = cls(config, corpus.features, Vocabulary.fit(corpus.texts(), config.min_word_count))
+        model.apply(_initialize)
         sample = corpus.sample(SAMPLE_DIALOGS)
         model.encoder.local_view.standardize.fit(sample, config.local_features)
         model.encoder.global_view.standardize.fit(sample, config.global_features)
@@ -87,12 +88,32 @@ class RaaNet(DialogModel):
 
     def _log_likelihoods(self, joint: Tensor, answers: Answers) -> Tensor:
         """Of each word of each answer, in fp32, and 0 for padding: [N, L]."""
-        start = (joint[None], torch.zeros_like(joint)[None])
+        start = (joint[None], joint[None])  # as the cell too: through the gates alone it is lost
         states, _ = self.answer_lstm(self.embedding(answers.inputs), start)
         logits = self.head(states.flatten(0, 1)[answers.places]).float()
         real = -nn.functional.cross_entropy(logits, answers.outputs, reduction="none")
         padded = real.new_zeros(answers.inputs.numel()).index_copy(0, answers.places, real)
         return padded.view_as(answers.inputs)
+
+
+@torch.no_grad()
+def _initialize(module: nn.Module) -> None:
+    """PyTorch's defaults shrink the question to nothing on its way to the decoder."""
+    if isinstance(module, nn.Linear):
+        nn.init.xavier_uniform_(module.weight)
+        if module.bias is not None:
+            module.bias.zero_()
+    elif isinstance(module, nn.LSTM):
+        from_input, from_state, input_bias, state_bias = module.parameters()
+        from_input.normal_(std=module.input_size**-0.5)
+        for gate in from_state.chunk(4):
+            nn.init.orthogonal_(gate)
+        input_bias.zero_()
+        state_bias.zero_().chunk(4)[1].fill_(1)  # the forget gate starts open
+    elif isinstance(module, VisualReference):
+        # With λ = 1 nothing else keeps its first attention from being all on one region.
+        module.query.weight.mul_(0.05)
+        module.key.weight.mul_(0.3)
 
 
 class LstmDecoder:
@@ -106,7 +127,7 @@ class LstmDecoder:
 
     def start(self, slots: Sequence[int], encoded: Tensor) -> None:
         self.hidden[0, list(slots)] = encoded
-        self.cell[0, list(slots)] = 0
+        self.cell[0, list(slots)] = encoded
 
     def step(self, slots: Sequence[int], tokens: Sequence[int]) -> Tensor:
         model, rows = self.model, list(slots)

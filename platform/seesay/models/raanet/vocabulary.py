@@ -23,10 +23,14 @@ class Vocabulary:
 
     @classmethod
     def fit(cls, dialogs: Iterable[Dialog], min_count: int) -> Self:
-        counts: Counter[str] = Counter()
+        texts: Counter[str] = Counter()  # most of them recur, and are split only once
         for dialog in dialogs:
-            turns = (f"{turn.question} {turn.answer or ''}" for turn in dialog.turns)
-            counts.update(split(" ".join([dialog.caption, *turns])))
+            texts[dialog.caption] += 1
+            texts.update(text for t in dialog.turns for text in (t.question, t.answer or ""))
+        counts: Counter[str] = Counter()
+        for text, times in texts.items():
+            for word in split(text):
+                counts[word] += times
         return cls([*SPECIAL, *sorted(word for word, n in counts.items() if n >= min_count)])
 
     def __len__(self) -> int:

@@ -1,0 +1,46 @@
+from dataclasses import replace
+
+import pytest
+import yaml
+
+from seesay.dialog import Turn
+from seesay.shards import ShardWriter
+from seesay.shards.manifest import Manifest
+from seesay.shards.store import Store
+from tests.toy_corpus import ToyCorpus
+
+
+@pytest.fixture(autouse=True)
+def no_outside_cluster(monkeypatch):
+    monkeypatch.delenv("RAY_ADDRESS", raising=False)
+
+
+@pytest.fixture(scope="session")
+def job_file(tmp_path_factory):
+    """A tiny job. Some dialogs have no answer, so that at times a rank has nothing to learn."""
+    folder, corpus = tmp_path_factory.mktemp("job"), ToyCorpus(count=11)
+    for number in (0, 3, 7):
+        corpus.dialogs[number] = replace(corpus.dialogs[number], turns=(Turn("what is it ?"),))
+    manifest = Manifest(task="jsonl", settings={}, features=corpus.features)
+    ShardWriter(Store(folder / "shards"), manifest).write(corpus.dialogs)
+    # Odd sizes, which two ranks cannot split evenly.
+    sizes = {"width": 15, "word_width": 7, "heads": 3, "head_width": 5, "min_word_count": 1}
+    job = {
+        "output": str(folder / "unused"),
+        "data": str(folder / "shards"),
+        "model": {"name": "raanet", **sizes},
+        "optimizer": {
+            "learning_rate": 0.01,
+            "warmup_steps": 2,
+            "weight_decay": 0.1,
+            "clip_norm": 0.5,
+            "epsilon": 1e-5,  # or Adam blows up the rounding noise in gradients that are zero
+            "rate_factors": {"head": 0.5, "embedding": 0},
+        },
+        "dropout": 0,
+        "steps": 8,
+        "batch_size": 3,
+        "checkpoint_every": 3,
+    }
+    (folder / "job.yaml").write_text(yaml.safe_dump(job))
+    return folder / "job.yaml"
