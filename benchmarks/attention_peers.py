@@ -37,7 +37,10 @@ def peers(pattern: Pattern, t5_weight: Tensor, dtype: torch.dtype) -> Iterator[C
     """`t5_weight` is [buckets, H]."""
     device = t5_weight.device
     sdpa = F.scaled_dot_product_attention
-    dense: list[tuple[str, str, Callable[..., Tensor]]] = [("eager", "", _eager), ("sdpa", "", sdpa)]
+    dense: list[tuple[str, str, Callable[..., Tensor]]] = [
+        ("eager", "", _eager),
+        ("sdpa", "", sdpa),
+    ]
     layouts = {"padded": _padded(pattern, 1, device)}
     if len(set(pattern.query_lengths)) > 1:
         layouts["grouped by length"] = _padded(pattern, 4, device)
@@ -149,7 +152,9 @@ def _flex(pattern: Pattern, t5_weight: Tensor, block: int) -> Contender:
 
         return attend(q, k, v, add_bias)
 
-    return Contender("flex", layout, [Part(queries, keys, Biased(biased, t5_table(t5_weight)))], build)
+    return Contender(
+        "flex", layout, [Part(queries, keys, Biased(biased, t5_table(t5_weight)))], build
+    )
 
 
 def t5_table(t5_weight: Tensor) -> Tensor:

@@ -38,7 +38,9 @@ def _race(pattern: Pattern, options: Options) -> Iterator[Result]:
     for peer in peers(pattern, t5_weight, dtype):
         try:
             found = _packed_output(peer, inputs)
-            torch.testing.assert_close(found, expected, atol=8 * torch.finfo(dtype).eps ** 0.75, rtol=0.05)
+            torch.testing.assert_close(
+                found, expected, atol=8 * torch.finfo(dtype).eps ** 0.75, rtol=0.05
+            )
             for task, work in tasks(peer, inputs).items():
                 cost = measure(work, options), peer.layout
                 costs[task, peer.name, ""].append(cost)

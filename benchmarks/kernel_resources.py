@@ -1,6 +1,6 @@
 """Compiles the Triton kernels for an A100 and an H100 with no GPU, and reports what they use.
 
-    python -m benchmarks.kernel_resources > docs/kernel-resources.csv
+python -m benchmarks.kernel_resources > docs/kernel-resources.csv
 """
 
 import csv

@@ -18,7 +18,9 @@ TINY_T5 = {"d_model": 32, "num_heads": 2, "d_kv": 16, "d_ff": 48, "num_layers": 
 TINY_BLOCKS = CrossModConfig(queries=3, width=32, heads=2, feed_forward=48, groups=2)
 
 
-def twins(options: Options, dialog_count: int, option_count: int = 100) -> tuple[CrossMod, Stock, list[Dialog]]:
+def twins(
+    options: Options, dialog_count: int, option_count: int = 100
+) -> tuple[CrossMod, Stock, list[Dialog]]:
     """In bf16 on a GPU and fp32 on a CPU, in eval mode."""
     dialogs, tokenizer = dialogs_and_tokenizer(options, dialog_count, option_count)
     grid, width = ((2, 3), 16) if options.tiny else ((14, 14), 768)

@@ -51,10 +51,14 @@ class StockGroup(nn.Module):
         super().__init__()
         self.group = group
 
-    def forward(self, x: Tensor, mask: Tensor, nodes: Tensor, edges: Tensor, queries: int, last: bool) -> Tensor:
+    def forward(
+        self, x: Tensor, mask: Tensor, nodes: Tensor, edges: Tensor, queries: int, last: bool
+    ) -> Tensor:
         group = self.group
         for norm, attention in zip(group.attention_norms, group.attentions, strict=True):
-            x = x + self._attend(attention, *attention.heads.split(attention.project(norm(x))), mask)
+            x = x + self._attend(
+                attention, *attention.heads.split(attention.project(norm(x))), mask
+            )
         cross = group.cross_attention
         k, v = cross.keys_and_values(nodes)
         k = F.scaled_dot_product_attention(k, k, k, edges)
@@ -76,7 +80,9 @@ class Stock(nn.Module):
         self.collator, self.t5 = ours.collator, t5
         self.rest: Any = deepcopy(ours, {id(ours.t5): nn.Identity()})
         blocks = self.rest.history_block, self.rest.utterance_block
-        self.blocks = [(block.bias.table, [StockGroup(g) for g in block.groups]) for block in blocks]
+        self.blocks = [
+            (block.bias.table, [StockGroup(g) for g in block.groups]) for block in blocks
+        ]
         self.groups = nn.ModuleList(group for _, groups in self.blocks for group in groups)
 
         cells = torch.cartesian_prod(*map(torch.arange, ours.collator.grid))
@@ -117,11 +123,15 @@ class Stock(nn.Module):
         nodes = context.norm(torch.cat([caption[:, None], patches], dim=1) + context.places)
 
         queries = rest.queries.expand(len(nodes), -1, -1)
-        for (table, groups), text in zip(self.blocks, (batch.history, batch.utterance), strict=True):
+        for (table, groups), text in zip(
+            self.blocks, (batch.history, batch.utterance), strict=True
+        ):
             x = torch.cat([words(text[:, :-count]), queries], dim=1)
             places = torch.arange(text.shape[1], device=text.device)
             bias = table(T5Attention._relative_position_bucket(places - places[:, None]))
-            mask = torch.where((text == PAD)[:, None, None], -1e4, bias.permute(2, 0, 1)).contiguous()
+            mask = torch.where(
+                (text == PAD)[:, None, None], -1e4, bias.permute(2, 0, 1)
+            ).contiguous()
             for group in groups:
                 x = group(x, mask, nodes, self.edges, count, group is groups[-1])
             queries = x
@@ -131,7 +141,9 @@ class Stock(nn.Module):
         return {"inputs_embeds": embedded, "attention_mask": batch.prompt != PAD}
 
     @torch.no_grad()
-    def score(self, prompts: Sequence[Prompt], options: Sequence[Sequence[str]]) -> list[list[float]]:
+    def score(
+        self, prompts: Sequence[Prompt], options: Sequence[Sequence[str]]
+    ) -> list[list[float]]:
         """The encoder runs once for each turn; the decoder runs on a padded row for each option."""
         inputs = self.t5_inputs(self.collate(prompts).to(self.device))
         counts = [len(texts) for texts in options]

@@ -29,7 +29,21 @@ def dialogs_and_tokenizer(
 def _read_visdial(path: Path) -> list[Dialog]:
     data = json.loads(path.read_bytes())["data"]
     questions, answers = data["questions"], data["answers"]
-    return [Dialog(str(d["image_id"]), tuple(Turn(questions[t["question"]] + "?", answers[t["answer"]], tuple(answers[o] for o in t["answer_options"])) for t in d["dialog"]), caption=d["caption"]) for d in data["dialogs"]]
+    return [
+        Dialog(
+            str(d["image_id"]),
+            tuple(
+                Turn(
+                    questions[t["question"]] + "?",
+                    answers[t["answer"]],
+                    tuple(answers[o] for o in t["answer_options"]),
+                )
+                for t in d["dialog"]
+            ),
+            caption=d["caption"],
+        )
+        for d in data["dialogs"]
+    ]
 
 
 def _draw_dialog(name: str, option_count: int, random: np.random.Generator) -> Dialog:

@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
+DECODING_QUERIES = 16  # up to so many queries for each batch item take the decoding path
+
 
 class Problem(NamedTuple):
     q: Tensor  # [B, H, Lq, D]

@@ -88,10 +88,9 @@ def _column(distance, REACH: tl.constexpr):
 def _gather(pointers):
     if INTERPRETED:
         return tl.load(pointers)
-    else:
-        return tl.inline_asm_elementwise(
-            "ld.global.nc.f32 $0, [$1];", "=f,l", [pointers], tl.float32, is_pure=True, pack=1
-        )
+    return tl.inline_asm_elementwise(
+        "ld.global.nc.f32 $0, [$1];", "=f,l", [pointers], tl.float32, is_pure=True, pack=1
+    )
 
 
 @triton.jit

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from seesay_kernels import dropout, triton_kernels
 from seesay_kernels.bits import TILE, tile_count
-from seesay_kernels.problem import Problem
+from seesay_kernels.problem import DECODING_QUERIES, Problem
 
-DECODING_ROWS = 16  # the smallest block that the tensor cores multiply
 TABLE_COPIES = 32  # spreads the atomic additions to the bias table's gradient
 
 TUNE: dict = {}
@@ -38,7 +37,7 @@ def backward(problem: Problem, *tensors: Tensor) -> None:
 
 
 def forward_launch(problem: Problem, out: Tensor, logsumexp: Tensor) -> Launch:
-    rows = DECODING_ROWS if problem.q.shape[2] <= DECODING_ROWS else TILE
+    rows = DECODING_QUERIES if problem.q.shape[2] <= DECODING_QUERIES else TILE
     arguments = (out, logsumexp, *_shared_arguments(problem), rows)
     return Launch(triton_kernels.forward, _programs(problem.q), arguments, _settings(problem, "f"))
 
@@ -58,13 +57,20 @@ def backward_launches(
     by_query = (grad_q, grad_table, *incoming, out, out.stride(), *shared, TABLE_COPIES)
     by_key = (grad_k, grad_v, *incoming, *shared)
     return (
-        Launch(triton_kernels.backward_queries, _programs(problem.q), by_query, _settings(problem, "q")),
+        Launch(
+            triton_kernels.backward_queries, _programs(problem.q), by_query, _settings(problem, "q")
+        ),
         Launch(triton_kernels.backward_keys, _programs(problem.k), by_key, _settings(problem, "k")),
     )
 
 
 def _settings(problem: Problem, which) -> dict[str, int]:
-    return {"num_warps": 4, "num_stages": 1 if problem.q.dtype == torch.float32 else 3, "MODE": 0, "ASM": 1} | TUNE.get(which, {})
+    return {
+        "num_warps": 4,
+        "num_stages": 1 if problem.q.dtype == torch.float32 else 3,
+        "MODE": 0,
+        "ASM": 1,
+    } | TUNE.get(which, {})
 
 
 def _shared_arguments(problem: Problem) -> tuple[Any, ...]:

@@ -6,7 +6,6 @@ import sys
 
 import pytest
 import torch
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.checkpoint import checkpoint
 
 from seesay_kernels import Adjacency, RelativeBias, adjacency_attention
@@ -58,10 +57,11 @@ def test_opcheck_of_packing():
 
 @both_backends
 @pytest.mark.parametrize("dense", [False, True])
+@torch._dynamo.config.patch(error_on_recompile=True)
 def test_compiles_once_with_no_graph_break(backend, dense):
     torch.compiler.reset()
-    counter = CompileCounterWithBackend("inductor" if DEVICE == "cuda" else "aot_eager")
-    compiled = torch.compile(layer, backend=counter, fullgraph=True, dynamic=True)
+    compiler = "inductor" if DEVICE == "cuda" else "aot_eager"
+    compiled = torch.compile(layer, backend=compiler, fullgraph=True, dynamic=True)
     for length in (70, 128, 9, 201):
         leaves, positions, adjacency = packed_text(length)
         rest = positions, adjacency.to_dense().contiguous() if dense else adjacency, backend
@@ -71,7 +71,6 @@ def test_compiles_once_with_no_graph_break(backend, dense):
             atol=1e-4,
             rtol=1e-4,
         )
-    assert counter.frame_count == 1
 
 
 @both_backends

@@ -103,7 +103,9 @@ class Engine:
                 if not has_work():
                     return
                 self._busy_since = time.monotonic()
-                joining = _take(self._to_answer, self._generator.room, lambda request: 1)
+                room = self._generator.room
+                now = len(self._to_answer) <= room or self._generator.wants_prompts
+                joining = _take(self._to_answer, room if now else 0, lambda request: 1)
                 ranked = _take(self._to_rank, RANK_BATCH_OPTIONS, lambda r: len(r.options))
             _isolating_faults(self._admit, joining)
             self._step()

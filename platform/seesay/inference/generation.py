@@ -38,8 +38,8 @@ class Generator(Generic[Key]):
 
     @property
     def wants_prompts(self) -> bool:
-        """Encoding is cheaper by the batch, so a backlog waits until most slots are free."""
-        return 4 * self.room >= 3 * self.slots
+        """Encoding is cheaper by the batch, so a backlog waits until half of the slots are free."""
+        return 2 * self.room >= self.slots
 
     @torch.no_grad()
     def admit(self, prompts: Sequence[Prompt], keys: Sequence[Key]) -> list[Draft[Key]]:

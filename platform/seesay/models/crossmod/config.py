@@ -6,7 +6,6 @@ class CrossModConfig:
     """The defaults are the paper's sizes."""
 
     t5: str = "google/flan-t5-base"  # a name on the model hub, or a folder
-    freeze_t5: bool = False
     feature: str = "patches"
     queries: int = 32
     width: int = 768

@@ -51,7 +51,7 @@ class CrossMod(DialogModel):
         self.config, self.features, self.vocabulary = config, {config.feature: spec}, vocabulary
         self.collator = Collator(config, vocabulary, spec.grid)
 
-        self.t5 = t5.requires_grad_(not config.freeze_t5)
+        self.t5 = t5
         self.words = nn.Sequential(
             nn.RMSNorm(t5.shape.width), nn.Linear(t5.shape.width, config.width)
         )

@@ -1,0 +1,7 @@
+"""demo"""
+
+
+def add_arguments(parser): ...
+
+
+def run(args): ...
