@@ -96,6 +96,16 @@ def test_graphs_and_dialogs_must_fit_together(tmp_path, prepared):
         prepared("comet", dialogs=dialogs)
 
 
+def test_times_take_one_form_and_ambiguous_ones_are_refused():
+    def time(text):
+        album = parse_album({"memory_graph_id": 0, "memories": [{"memory_id": 0, "time": text}]})
+        return album.memories[0].time
+
+    assert time("2021-04-10T10:00") == "2021-04-10 10:00:00"
+    with pytest.raises(ValueError, match="04/10/2021"):
+        time("04/10/2021")
+
+
 def generate(**settings):
     return list(GeneratedComet(train=30, **settings).read("train").dialogs.values())
 

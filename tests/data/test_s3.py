@@ -6,6 +6,7 @@ import socketserver
 import subprocess
 import threading
 import time
+import uuid
 from contextlib import suppress
 
 import fsspec
@@ -93,7 +94,7 @@ def is_ready(port):
 
 
 @pytest.fixture
-def bucket(relay, monkeypatch, request):
+def bucket(relay, monkeypatch):
     for name, value in {
         "AWS_ACCESS_KEY_ID": USER,
         "AWS_SECRET_ACCESS_KEY": PASSWORD,
@@ -105,7 +106,7 @@ def bucket(relay, monkeypatch, request):
     }.items():
         monkeypatch.setenv(name, value)
     relay.drops = 0
-    name = request.node.name.replace("_", "-")[:40].strip("-")
+    name = f"bucket-{uuid.uuid4()}"
     fsspec.filesystem("s3").mkdir(name)
     yield f"s3://{name}"
     s3fs.S3FileSystem.clear_instance_cache()
@@ -157,5 +158,5 @@ def test_a_wrong_bucket_or_password_is_one_line(bucket, monkeypatch):
         write_set(f"{bucket}-typo/set", 1)
     monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-password")
     s3fs.S3FileSystem.clear_instance_cache()
-    with pytest.raises(SeesayError, match=f"{bucket}: .*signature"):
+    with pytest.raises(SeesayError, match=f"{bucket}: Forbidden"):
         ShardSet(bucket)

@@ -1,5 +1,6 @@
 """COMET's memory graphs, to and from `Album`."""
 
+from datetime import datetime
 from typing import Any
 
 import msgspec
@@ -96,9 +97,9 @@ def _memory(entry: _Memory) -> Memory:
     return Memory(
         id=entry.memory_id,
         image=str(entry.media[0].media_id) if entry.media else None,
-        time=entry.time or "",
-        location={key: str(geo_tag[key]) for key in PLACE_KEYS if geo_tag.get(key)},
-        participants=tuple(person.name for person in entry.participant if person and person.name),
-        activities=tuple(activity.activity_name for activity in entry.activity),
+        time=str(datetime.fromisoformat(entry.time.strip())) if entry.time else "",
+        location={key: str(geo_tag[key]).strip() for key in PLACE_KEYS if geo_tag.get(key)},
+        participants=tuple(p.name.strip() for p in entry.participant if p and p.name),
+        activities=tuple(activity.activity_name.strip() for activity in entry.activity),
         narration=entry.narrations or "",
     )
