@@ -6,7 +6,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from seesay.cluster import connect
+from seesay.cluster import connect, place
 from seesay.errors import SeesayError
 from tests.processes import exposed_ports, family, survivors
 
@@ -64,3 +64,12 @@ def test_a_dashboard_address_is_explained(monkeypatch):
     monkeypatch.setenv("RAY_ADDRESS", "http://127.0.0.1:8265")
     with pytest.raises(SeesayError, match="ray job submit"), connect():
         pass
+
+
+def test_workers_share_the_gpus_or_else_the_cores():
+    head, node = {"CPU": 2}, {"CPU": 32, "GPU": 4}
+    assert place(None, [head, node, node]) == (8, True, 8)
+    assert place(None, [{"CPU": 16}]) == (1, False, 16)
+    assert place(3, [{}, {"CPU": 8}, {"CPU": 8}]) == (3, False, 4)
+    with pytest.raises(SeesayError, match="workers is 5, but Ray has only 4 GPU"):
+        place(5, [head, node])

@@ -1,14 +1,17 @@
 """Joins the Ray cluster that the user named, or starts a private one on loopback."""
 
 import logging
+import math
 import os
 import signal
 import tempfile
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
+from typing import NamedTuple
 from unittest.mock import patch
 
+import fsspec
 import psutil
 
 from seesay.errors import SeesayError
@@ -19,8 +22,28 @@ PRIVATE_ENVIRONMENT = {
     "NCCL_SOCKET_IFNAME": "lo",
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
+    "RAY_metrics_report_interval_ms": "1000",
 }
+# Parts of Ray's start-up that no setting turns off.
+LEFT_OUT = (
+    # Even with the dashboard and usage statistics off, it asks cloud metadata addresses.
+    "node.Node.start_api_server",
+    "node.Node.start_monitor",  # one machine needs no autoscaler
+    "node.Node.start_log_monitor",
+    "worker.listen_error_messages",  # prints routine events; faults arrive as exceptions
+    "utils.set_sigterm_handler",  # it would outlive the cluster
+)
 OBJECT_STORE_BYTES = 256 * 2**20  # only requests pass through it: workers read shards themselves
+
+
+class Placement(NamedTuple):
+    workers: int
+    on_gpus: bool
+    cores: float  # for each worker
+
+    @property
+    def threads(self) -> int:
+        return max(1, int(self.cores))
 
 
 def connect() -> AbstractContextManager[None]:
@@ -33,6 +56,31 @@ def connect() -> AbstractContextManager[None]:
         return nullcontext()
     address = os.environ.get("RAY_ADDRESS")  # Ray sets it for a submitted job
     return _joined(address) if address else _private()
+
+
+def place(workers: int | None = None, nodes: list[dict[str, float]] | None = None) -> Placement:
+    """How workers fit on the cluster's nodes: one on each GPU if it has any, else on its cores."""
+    import ray
+
+    nodes = nodes or [node["Resources"] for node in ray.nodes() if node["Alive"]]
+    if gpus := int(sum(node.get("GPU", 0) for node in nodes)):
+        if workers and workers > gpus:
+            raise SeesayError(f"workers is {workers}, but Ray has only {gpus} GPU(s)")
+        cores = min(node.get("CPU", 0) / node["GPU"] for node in nodes if node.get("GPU"))
+        return Placement(workers or gpus, True, cores)
+    sizes = [node["CPU"] for node in nodes if node.get("CPU")]
+    if not sizes:
+        raise SeesayError("the Ray cluster has no node with CPUs or GPUs")
+    return Placement(workers or 1, False, min(sizes) / math.ceil((workers or 1) / len(sizes)))
+
+
+def absolute_url(url: str) -> str:
+    """`url` as workers understand it, whatever their working directory."""
+    try:
+        fs, path = fsspec.url_to_fs(url)
+    except (ValueError, ImportError) as error:
+        raise SeesayError(f"{url}: {error}") from error
+    return os.path.normpath(path) if "file" in fs.protocol else url.rstrip("/")
 
 
 @contextmanager
@@ -69,14 +117,9 @@ def _private() -> Iterator[None]:
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="seesay-", dir="/tmp"))
         stack.enter_context(_signals(signal.SIGTERM, handler=signal.default_int_handler))
         stack.callback(_stop, folder)
-        with (
-            # Even with the dashboard and usage statistics off, Ray starts an API server whose
-            # one module asks cloud metadata addresses where it runs. No setting prevents that.
-            patch("ray._private.node.Node.start_api_server"),
-            patch("ray._private.node.Node.start_monitor"),  # one machine needs no autoscaler
-            patch("ray._private.node.Node.start_log_monitor"),
-            patch("ray._private.utils.set_sigterm_handler"),
-        ):
+        with ExitStack() as starting:
+            for part in LEFT_OUT:
+                starting.enter_context(patch(f"ray._private.{part}"))
             ray.init(
                 "local",
                 include_dashboard=False,

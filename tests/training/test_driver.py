@@ -13,7 +13,7 @@ from seesay.models.folder import load_model
 from seesay.shards import ShardSet, ShardWriter
 from seesay.shards.manifest import Manifest
 from seesay.shards.store import Store
-from seesay.training.driver import place, train
+from seesay.training.driver import train
 from seesay.training.job import read_job
 from tests.toy_corpus import ToyCorpus
 from tests.training.runs import metrics, plain_run, weights
@@ -157,12 +157,3 @@ def test_a_workers_error_is_one_line(finished, job_file, tmp_path):
 def test_prepared_data_must_be_the_data_to_train_on(job_file):
     with pytest.raises(SeesayError, match="prepare=null"):
         train(read_job(job_file, ["prepare={task: mnist-dialog}"]))
-
-
-def test_workers_share_the_gpus_or_else_the_cores():
-    head, node = {"CPU": 2}, {"CPU": 32, "GPU": 4}
-    assert place(None, [head, node, node]) == (8, True, 8)
-    assert place(None, [{"CPU": 16}]) == (1, False, 16)
-    assert place(3, [{}, {"CPU": 8}, {"CPU": 8}]) == (3, False, 4)
-    with pytest.raises(SeesayError, match="workers is 5, but Ray has only 4 GPU"):
-        place(5, [head, node])

@@ -9,19 +9,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 from unittest.mock import patch
 
-import fsspec
-import ray
-from fsspec.implementations.local import LocalFileSystem
 from pyarrow.fs import FSSpecHandler, PyFileSystem  # type: ignore[import-untyped]
 from ray.train import RunConfig, ScalingConfig, TrainingFailedError, WorkerGroupError
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 from tqdm import tqdm
 
-from seesay.cluster import connect
+from seesay.cluster import Placement, absolute_url, connect, place
 from seesay.errors import SeesayError
 from seesay.prepare import prepare
 from seesay.shards import ShardSet
@@ -38,16 +35,10 @@ RAY_TRAIN_ENVIRONMENT = {
 RAY_TRAIN_FOLDER = ".ray"
 
 
-class Placement(NamedTuple):
-    workers: int
-    on_gpus: bool
-    cores: float  # for each worker
-
-
 def train(job: Job) -> str:
     """Train, or go on from the last checkpoint. Gives the URL of the model folder."""
-    job = replace(job, output=_absolute(job.output))
-    data_url = _absolute(_find_data(job))
+    job = replace(job, output=absolute_url(job.output))
+    data_url = absolute_url(_find_data(job))
     output = Output(job, ShardSet(data_url).fingerprint)
     if output.finished():
         print(f"{job.output} has already finished its {job.steps} steps", file=sys.stderr)
@@ -55,7 +46,7 @@ def train(job: Job) -> str:
     checkpoint = output.last_checkpoint()
     start = checkpoint.step if checkpoint else 0
     with connect():
-        placement = place(job.workers, [n["Resources"] for n in ray.nodes() if n["Alive"]])
+        placement = place(job.workers)
         output.begin(start)
         print(
             f"Training {job.model_name} on {placement.workers} {'G' if placement.on_gpus else 'C'}"
@@ -67,27 +58,6 @@ def train(job: Job) -> str:
             work = partial(_work, job, data_url, checkpoint, placement, reports)
             _fit(work, placement, output)
     return output.model_url
-
-
-def place(workers: int | None, nodes: list[dict[str, float]]) -> Placement:
-    """Spread the workers over nodes with these resources: over their GPUs, if they have any."""
-    if gpus := int(sum(node.get("GPU", 0) for node in nodes)):
-        if workers and workers > gpus:
-            raise SeesayError(f"workers is {workers}, but Ray has only {gpus} GPU(s)")
-        cores = min(node.get("CPU", 0) / node["GPU"] for node in nodes if node.get("GPU"))
-        return Placement(workers or gpus, True, cores)
-    sizes = [node["CPU"] for node in nodes if node.get("CPU")]
-    if not sizes:
-        raise SeesayError("the Ray cluster has no node with CPUs or GPUs")
-    return Placement(workers or 1, False, min(sizes) / math.ceil((workers or 1) / len(sizes)))
-
-
-def _absolute(url: str) -> str:
-    try:
-        fs, path = fsspec.url_to_fs(url)
-    except (ValueError, ImportError) as error:
-        raise SeesayError(f"{url}: {error}") from error
-    return os.path.normpath(path) if isinstance(fs, LocalFileSystem) else url.rstrip("/")
 
 
 def _find_data(job: Job) -> str:
@@ -111,7 +81,7 @@ def _work(
 ) -> None:
     import torch
 
-    torch.set_num_threads(max(1, int(placement.cores)))
+    torch.set_num_threads(placement.threads)
     device = ranks.join()
     from seesay.training import loop  # DeepSpeed picks its accelerator when it is imported
 

@@ -1,0 +1,44 @@
+import base64
+
+import pytest
+
+import seesay
+from seesay.models.folder import save_model
+from seesay.prepare import prepare
+from seesay.shards import ShardSet
+from tests.toy_corpus import tiny_raanet
+
+
+@pytest.fixture(scope="session")
+def mnist(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mnist")
+    counts = {"train": 0, "val": 0, "test": 8}
+    features = ["grid=resnet18,size=64,layer=2,cells=2"]
+    prepare({"task": "mnist-dialog", "grid": 2, **counts, "features": features}, folder)
+    return folder / "test"
+
+
+@pytest.fixture(scope="session")
+def model_folder(mnist, tmp_path_factory):
+    """An untrained model. It serves as well as any: its words change with all that it is given."""
+    folder = tmp_path_factory.mktemp("served") / "model"
+    save_model(tiny_raanet(ShardSet(mnist), local_features="grid"), folder)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def assistant(model_folder):
+    return seesay.load(model_folder)
+
+
+@pytest.fixture(scope="session")
+def pictures(mnist):
+    return sorted((mnist / "images").iterdir())
+
+
+@pytest.fixture(scope="session")
+def bodies(pictures):
+    return [
+        {"image": base64.b64encode(picture.read_bytes()).decode(), "question": "what is its color?"}
+        for picture in pictures
+    ]
