@@ -10,7 +10,8 @@ from PIL import Image, ImageCms
 
 from seesay.errors import SeesayError
 from seesay.vision import read_image
-from tests.data.helpers import LFS_POINTER, noise
+from seesay.vision.choice import Choice, open_models
+from tests.data.helpers import LFS_POINTER, noise, same_features
 
 pytestmark = pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 
@@ -102,6 +103,16 @@ def test_hidden_pixels_stay_hidden():
     ):
         assert looks_like(data, [255, 255, 255])
     assert looks_like(Image.new("RGBA", (2, 2), (0, 0, 0, 51)), [204, 204, 204])
+
+
+def test_the_extractor_sees_the_upright_opaque_picture(tiny_vit):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    stored = Image.fromarray(STORED[6](np.asarray(PICTURE))).convert("RGBA")
+    raw = Image.open(io.BytesIO(saved(stored, "PNG", exif=exif)))
+    clean, served, sideways = open_models([Choice.parse(f"cls={tiny_vit}")])([PICTURE, raw, stored])
+    same_features(served, clean, atol=2e-3)
+    assert np.abs(sideways["cls"] - clean["cls"]).max() > 0.02
 
 
 def claiming(width, height):

@@ -2,6 +2,7 @@ import subprocess
 import sys
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 from PIL import Image
@@ -37,11 +38,11 @@ def source(tmp_path, tiny_vit):
 
 @pytest.fixture
 def extracted(monkeypatch):
-    """Every photo that passes through a model in this process."""
+    """Every file that passes through a model in this process."""
     seen, call = [], Extractor.__call__
 
     def spy(self, images):
-        seen.extend(image for image in images if image.size == noise(0).size)
+        seen.extend(image for image in images if isinstance(image, Path))
         return call(self, images)
 
     monkeypatch.setattr(Extractor, "__call__", spy)

@@ -172,6 +172,8 @@ def test_what_is_no_shard_set_says_why(tmp_path):
         ShardSet(tmp_path)
     with pytest.raises(SeesayError, match="not known"):
         ShardSet("nowhere://x")
+    with pytest.raises(SeesayError, match="is empty"):
+        ShardSet("")
 
 
 def test_later_manifests_open_unless_their_format_is_new(tmp_path):

@@ -1,6 +1,5 @@
 """Gives dialogs their features, from models or from files, taking each distinct picture once."""
 
-import os
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -16,6 +15,7 @@ from seesay.errors import SeesayError
 from seesay.tasks.source import Reading
 from seesay.vision import Extractor, read_image
 from seesay.vision.choice import Choice, open_models
+from seesay.vision.image import DECODING_THREADS
 from seesay.vision.imported import is_feature_file, open_feature_file
 from seesay.vision.parallel import Features, extract_all
 
@@ -61,7 +61,7 @@ class FeatureMaker:
             return None
 
         names = _distinct_pictures(reading)
-        threads = ThreadPoolExecutor(min(8, os.cpu_count() or 1))
+        threads = ThreadPoolExecutor(DECODING_THREADS)
         try:
             checked = threads.map(fault, names)
             bar = tqdm(checked, "checking", len(names), leave=False, unit=" images", disable=None)

@@ -22,6 +22,8 @@ class Span(NamedTuple):
 
 class Store:
     def __init__(self, url: str | os.PathLike[str]) -> None:
+        if not os.fspath(url):
+            raise SeesayError("the folder or URL of the shards is empty")
         self.url = os.fspath(url).rstrip("/") or "/"
         try:
             fs, self._root = fsspec.url_to_fs(self.url)

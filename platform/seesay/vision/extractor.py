@@ -2,18 +2,19 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import torch
-from PIL import Image
+from PIL.Image import Resampling
 from torch import Tensor, nn
 
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
 from seesay.vision.backbones import BACKBONES, Recipe, loading, resolve_revision
-from seesay.vision.image import read_image
+from seesay.vision.image import DECODING_THREADS, ImageSource, read_image
 
 PIXELS_PER_PASS = 8 * 224 * 224  # on a CPU; larger batches fall out of its caches
 GPU_FACTOR = 16
@@ -47,14 +48,17 @@ class Extractor:
         return min((self._per_pass(recipe) for recipe in self._models), default=1)
 
     @torch.inference_mode()
-    def __call__(self, images: Sequence[Image.Image]) -> list[dict[str, np.ndarray]]:
+    def __call__(self, images: Sequence[ImageSource]) -> list[dict[str, np.ndarray]]:
         """For each image, its features [rows, width] by name."""
-        images = [read_image(image) for image in images]
+        with ThreadPoolExecutor(DECODING_THREADS) as threads:
+            resized = list(threads.map(self._resized, images))
         features: list[dict[str, np.ndarray]] = [{} for _ in images]
         for recipe, model in self._models.items():
             step = self._per_pass(recipe)
             for start in range(0, len(images), step):
-                outputs = model(self._pixels(images[start : start + step], recipe))
+                outputs = model(
+                    self._pixels([r[recipe] for r in resized[start : start + step]], recipe)
+                )
                 for name, output in self._outputs[recipe].items():
                     batch = outputs[output].half().contiguous().cpu().numpy()
                     for position, rows in enumerate(batch, start):
@@ -71,9 +75,17 @@ class Extractor:
         pixels = PIXELS_PER_PASS * (1 if self.device.type == "cpu" else GPU_FACTOR)
         return max(1, pixels // recipe.size**2)
 
-    def _pixels(self, images: Sequence[Image.Image], recipe: Recipe) -> Tensor:
-        square, resample = (recipe.size, recipe.size), Image.Resampling[recipe.resample.upper()]
-        resized = np.stack([np.asarray(image.resize(square, resample)) for image in images])
-        pixels = torch.from_numpy(resized).to(self.device) / 255  # [B, S, S, 3]
+    def _resized(self, source: ImageSource) -> dict[Recipe, np.ndarray]:
+        """Done as each picture is decoded, so that a batch never holds photos at full size."""
+        image = read_image(source)
+        return {
+            recipe: np.asarray(
+                image.resize((recipe.size, recipe.size), Resampling[recipe.resample.upper()])
+            )
+            for recipe in self._models
+        }
+
+    def _pixels(self, resized: Sequence[np.ndarray], recipe: Recipe) -> Tensor:
+        pixels = torch.from_numpy(np.stack(resized)).to(self.device) / 255  # [B, S, S, 3]
         mean, std = pixels.new_tensor(recipe.mean), pixels.new_tensor(recipe.std)
         return ((pixels - mean) / std).permute(0, 3, 1, 2)

@@ -15,6 +15,7 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
 MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")
+DECODING_THREADS = min(8, os.cpu_count() or 1)  # Pillow decodes without the GIL
 BACKGROUND = "white"  # behind transparent pixels
 
 # Pillow warns only of sizes that are refused here, and of damaged tags that viewers ignore too.

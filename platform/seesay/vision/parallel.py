@@ -4,7 +4,6 @@ import os
 import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, cycle
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,6 @@ from seesay import cluster
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
 from seesay.vision.extractor import Extractor
-from seesay.vision.image import read_image
 
 Picture = Path | Image.Image
 Features = dict[str, np.ndarray]
@@ -39,7 +37,7 @@ def extract_all(
     if not ray:
         for done, batch in enumerate(batches, 1):
             started = time.monotonic()
-            features = extractor(_decode(batch))
+            features = extractor(batch)
             left_s = (time.monotonic() - started) * (len(names) / size - done)
             yield from features
             if ray is None and done == TIMED_BATCHES and left_s > WORTH_RAY_S and _has_room():
@@ -57,18 +55,13 @@ def _has_room() -> bool:
     return torch.get_num_threads() > 4  # beyond that, one process scales poorly
 
 
-def _decode(pictures: Sequence[Picture | bytes]) -> list[Image.Image]:
-    with ThreadPoolExecutor() as threads:  # Pillow decodes without the GIL
-        return list(threads.map(read_image, pictures))
-
-
 class _Worker:
     def __init__(self, specs: Mapping[str, FeatureSpec]) -> None:
         torch.set_num_threads(1)
         self.extractor = Extractor(specs)
 
     def extract(self, pictures: Sequence[Picture | bytes]) -> list[Features]:
-        return self.extractor(_decode(pictures))
+        return self.extractor(pictures)
 
 
 def _on_ray(
