@@ -1,6 +1,5 @@
 PYTHON ?= python3
-BIN := $(CURDIR)/.venv/bin
-export PATH := $(BIN):$(PATH)
+BIN := .venv/bin
 
 .PHONY: install demo test test-system lint
 
@@ -18,10 +17,10 @@ demo: install
 	$(BIN)/seesay demo
 
 test: install
-	$(BIN)/pytest -m "not system"
+	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/pytest -m "not system"
 
 test-system: install
-	$(BIN)/pytest -m system
+	PATH="$$PWD/$(BIN):$$PATH" $(BIN)/pytest -m system
 
 lint: install
 	$(BIN)/ruff check .

@@ -1,6 +1,7 @@
 """What PyTorch offers for the same attention, each in the layouts that suit it."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from typing import NamedTuple
@@ -115,7 +116,10 @@ def _with_mask(
     return Biased(attend, bias.detach().contiguous().requires_grad_())
 
 
-class Biased(NamedTuple):
+@dataclass(frozen=True)
+class Biased:
+    """An attention function with one more input to differentiate."""
+
     attend: Callable[..., Tensor]
     bias: Tensor
 

@@ -1,7 +1,7 @@
 """`adjacency_attention` beside eager attention, SDPA and FlexAttention."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor
@@ -42,10 +42,10 @@ def _race(pattern: Pattern, options: Options) -> Iterator[Result]:
                 found, expected, atol=8 * torch.finfo(dtype).eps ** 0.75, rtol=0.05
             )
             for task, work in tasks(peer, inputs).items():
-                cost = measure(work, options), peer.layout
-                costs[task, peer.name, ""].append(cost)
+                attempt = measure(work, options), peer.layout
+                costs[task, peer.name, ""].append(attempt)
                 if peer.layout == "same tensors" and peer.name == "sdpa" and task != "build":
-                    costs[task, peer.name, ", same tensors"].append(cost)
+                    costs[task, peer.name, ", same tensors"].append(attempt)
         except RuntimeError as error:  # such as cuDNN, which gives no gradient for a bias
             print(f"{pattern.name}: {peer.name} ({peer.layout}) stops: {error}".splitlines()[0])
 
@@ -64,19 +64,21 @@ def seesay(pattern: Pattern, t5_weight: Tensor) -> Contender:
             bias = RelativeBias(table, positions[None], positions[None])
         return adjacency_attention(q, k, v, adjacency, bias=bias)
 
-    call = attend if positions is None else Biased(attend, t5_table(t5_weight))
+    call: Callable[..., Tensor] = (
+        attend if positions is None else Biased(attend, t5_table(t5_weight))
+    )
     return Contender("seesay", "", [Part(*whole(pattern, t5_weight.device), call)], pattern.build)
 
 
 def tasks(contender: Contender, inputs: list[Tensor]) -> dict[str, Work]:
     """Everyone gets the inputs in their own layout, free of charge."""
-    laid_out = [(part.attend, *_lay_out(part, inputs)) for part in contender.parts]
-    leaves = [x.requires_grad_() for _, *qkv, _ in laid_out for x in qkv]
-    leaves += [attend.bias for attend, *_ in laid_out if isinstance(attend, Biased)]
-    grads = [grad for *_, grad in laid_out]
+    laid_out = [(part.attend, _lay_out(part, inputs)) for part in contender.parts]
+    leaves = [x.requires_grad_() for _, tensors in laid_out for x in tensors[:3]]
+    leaves += [attend.bias for attend, _ in laid_out if isinstance(attend, Biased)]
+    grads = [tensors[3] for _, tensors in laid_out]
 
     def forward() -> list[Tensor]:
-        return [attend(q, k, v) for attend, q, k, v, _ in laid_out]
+        return [attend(q, k, v) for attend, (q, k, v, _) in laid_out]
 
     return {
         "build": contender.build,

@@ -37,9 +37,11 @@ def twins(
     return ours.to(options.device, dtype).eval(), stock, dialogs
 
 
-def random_t5(sizes: dict[str, int], vocabulary: int = 32128) -> T5ForConditionalGeneration:
+def random_t5(sizes: dict[str, int]) -> T5ForConditionalGeneration:
     settings = {"feed_forward_proj": "gated-gelu", "tie_word_embeddings": False}
-    config = T5Config(vocab_size=vocabulary, decoder_start_token_id=0, **sizes | settings)
+    config = T5Config.from_dict(
+        {"vocab_size": 32128, "decoder_start_token_id": 0} | sizes | settings
+    )
     t5 = T5ForConditionalGeneration(config)
     # Built from a config, the head is tied to the embedding whatever the config says.
     t5.lm_head.weight = torch.nn.Parameter(torch.randn_like(t5.shared.weight) / config.d_model**0.5)

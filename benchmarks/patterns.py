@@ -133,9 +133,12 @@ def _album_edges(memories: int) -> Tensor:
     stride = 1 + ATTRIBUTES
     nodes = memories * stride
     edges = [(m, m + a) for m in range(0, nodes, stride) for a in range(1, stride)]
-    members = of_memory = np.arange(memories) * stride
+    members: np.ndarray = np.arange(memories) * stride
+    of_memory = members
     for level in ("event", "day", "trip"):
-        group = np.cumsum(random.random(len(members)) < 0.4)  # 2.5 members on average
+        group: np.ndarray = np.cumsum(
+            random.random(len(members)) < 0.4, dtype=int
+        )  # 2.5 members on average
         group += nodes - group[0]
         edges += zip(members, group, strict=True)
         of_memory = group[np.searchsorted(members, of_memory)]

@@ -56,9 +56,8 @@ class StockGroup(nn.Module):
     ) -> Tensor:
         group = self.group
         for norm, attention in zip(group.attention_norms, group.attentions, strict=True):
-            x = x + self._attend(
-                attention, *attention.heads.split(attention.project(norm(x))), mask
-            )
+            q, k, v = attention.heads.split(attention.project(norm(x)))
+            x = x + self._attend(attention, q, k, v, mask)
         cross = group.cross_attention
         k, v = cross.keys_and_values(nodes)
         k = F.scaled_dot_product_attention(k, k, k, edges)

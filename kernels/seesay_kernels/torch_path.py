@@ -98,7 +98,7 @@ def _kept(problem: Problem, chunk: Chunk) -> Tensor | None:
         return None
     count = problem.q.shape[1]
     heads = chunk.queries.batch * count + torch.arange(count, device=problem.q.device)
-    queries, keys = chunk.queries.index[:, None, :, None], chunk.keys.index[:, None, None]
+    queries, keys = chunk.queries.places[:, None, :, None], chunk.keys.places[:, None, None]
     return dropout.kept(problem.seed, heads[..., None, None], queries, keys, problem.dropout)
 
 
@@ -125,8 +125,8 @@ def _take(x: Tensor, rows: Rows) -> Tensor:
     """[N, H, rows, D]"""
     if rows.window:
         return x[rows.window].to(_precise(x))
-    taken = _tokens(x).index_select(0, (rows.batch * x.shape[2] + rows.index).flatten())
-    taken = taken.unflatten(0, rows.index.shape).transpose(1, 2).to(_precise(x))
+    taken = _tokens(x).index_select(0, (rows.batch * x.shape[2] + rows.places).flatten())
+    taken = taken.unflatten(0, rows.places.shape).transpose(1, 2).to(_precise(x))
     return taken if len(taken) == 1 else taken.contiguous()
 
 
@@ -134,6 +134,6 @@ def _add(total: Tensor, rows: Rows, values: Tensor, factor: float = 1.0) -> None
     if rows.window:
         total[rows.window].add_(values, alpha=factor)
     else:
-        index = (rows.batch * total.shape[2] + rows.index).flatten()
+        index = (rows.batch * total.shape[2] + rows.places).flatten()
         tokens = _tokens(values).contiguous()
         _tokens(total).index_add_(0, index, tokens if factor == 1 else tokens.mul_(factor))

@@ -19,7 +19,7 @@ class Rows(NamedTuple):
     """N lists of rows of a [B, H, L, D] tensor."""
 
     batch: Tensor  # [N, 1]
-    index: Tensor  # [N, rows]
+    places: Tensor  # [N, rows]
     window: tuple[slice, slice, slice] | None = None  # the same, where they can be read in place
 
 
@@ -82,9 +82,9 @@ def _strip_plan(adjacency: Adjacency, batch_size: int, pairs: int) -> list[Chunk
         query_rows = Rows(batch, (first + rows).clamp(max=adjacency.query_count - 1))
         key_rows = Rows(batch, keys[taken])
         if len(group) == 1:
-            item, first_key = slice(int(batch), int(batch) + 1), int(key_rows.index[0, 0])
-            query_rows = _window(item, int(first), int(query_rows.index[0, -1]) + 1, keys)
-            if int(key_rows.index[0, -1]) == first_key + width - 1:
+            item, first_key = slice(int(batch), int(batch) + 1), int(key_rows.places[0, 0])
+            query_rows = _window(item, int(first), int(query_rows.places[0, -1]) + 1, keys)
+            if int(key_rows.places[0, -1]) == first_key + width - 1:
                 key_rows = _window(item, first_key, first_key + width, keys)
         return Chunk(query_rows, key_rows, viewers[taken] * real)
 
@@ -100,5 +100,5 @@ def _strip_plan(adjacency: Adjacency, batch_size: int, pairs: int) -> list[Chunk
 
 def _window(items: slice, start: int, end: int, like: Tensor) -> Rows:
     batch = torch.arange(items.start, items.stop, device=like.device)[:, None]
-    index = torch.arange(start, end, device=like.device).expand(len(batch), -1)
-    return Rows(batch, index, (items, slice(None), slice(start, end)))
+    places = torch.arange(start, end, device=like.device).expand(len(batch), -1)
+    return Rows(batch, places, (items, slice(None), slice(start, end)))

@@ -16,6 +16,8 @@ from seesay_kernels import bits, dropout
 
 TILE = tl.constexpr(bits.TILE)
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
+# Six bf16 products give fp32's accuracy on the tensor cores, in less shared memory than TF32.
+FP32_PRODUCT = tl.constexpr("ieee" if INTERPRETED else "bf16x6")
 LOG2_E = tl.constexpr(math.log2(math.e))
 MULTIPLIER_0, MULTIPLIER_1 = map(tl.constexpr, dropout.MULTIPLIERS)
 
@@ -25,8 +27,8 @@ kernel = triton.jit(
         "query_count",
         "key_count",
         "spans_step",
-        "query_positions_step",
-        "key_positions_step",
+        "query_at_step",
+        "key_at_step",
         "threshold",
     ]
 )
@@ -69,8 +71,7 @@ def _store(X, x, batch, head, strip, count, heads, SIZE: tl.constexpr):
 
 @triton.jit
 def _dot(a, b, total=None):
-    # Three TF32 products give fp32's accuracy on the tensor cores. Other dtypes ignore this.
-    return tl.dot(a.to(b.dtype), b, total, input_precision="tf32x3")
+    return tl.dot(a.to(b.dtype), b, total, input_precision=FP32_PRODUCT)
 
 
 @triton.jit
@@ -78,48 +79,46 @@ def _positions(Positions, offset, index, count):
     return tl.load(Positions + offset + index, index < count, other=0).to(tl.int32)
 
 
-@triton.jit
-def _column(distance, REACH: tl.constexpr):
-    """Where a distance is in a head's row of the bias table."""
-    return tl.minimum(tl.maximum(distance, -REACH), REACH) + REACH
-
-
+# `tl.load` and `tl.atomic_add` would first move a tile of addresses through shared memory, out of
+# the tensor cores' layout. These two leave it where it is. The interpreter runs no assembly.
 @triton.jit
 def _gather(pointers):
     if INTERPRETED:
         return tl.load(pointers)
-    return tl.inline_asm_elementwise(
-        "ld.global.nc.f32 $0, [$1];", "=f,l", [pointers], tl.float32, is_pure=True, pack=1
-    )
+    else:  # noqa: RET505  (Triton would compile what follows a return)
+        return tl.inline_asm_elementwise(
+            "ld.global.nc.f32 $0, [$1];", "=f,l", [pointers], tl.float32, is_pure=True, pack=1
+        )
 
 
 @triton.jit
-def _bias(Table, head, distance, REACH: tl.constexpr, ASM: tl.constexpr):
-    return _gather(Table + head * (2 * REACH + 1) + _column(distance, REACH))
+def _scatter_add(pointers, values):
+    """Needs four warps to a 64×64 tile: with more, two threads could hold the same value."""
+    if INTERPRETED:
+        tl.atomic_add(pointers, values, values != 0)
+    else:
+        tl.inline_asm_elementwise(
+            "{ .reg .pred p; setp.neu.f32 p, $2, 0.0; @p red.global.add.f32 [$1], $2; }",
+            "=r,l,f", [pointers.to(tl.int64), values], tl.int32, is_pure=False, pack=1,
+        )  # fmt: skip
 
 
 @triton.jit
-def _mask(scores, Bits, entry, full_start, MODE: tl.constexpr):
+def _bias(Table, head, distance, REACH: tl.constexpr):
+    clamped = tl.minimum(tl.maximum(distance, -REACH), REACH)
+    return _gather(Table + head * (2 * REACH + 1) + REACH + clamped)
+
+
+@triton.jit
+def _mask(scores, Bits, entry, full_start):
     """-inf where a partial tile has no edge."""
-    if MODE == 0:
+    if entry < full_start:
         words = tl.load(Bits + tl.cast(entry, tl.int64) * TILE + tl.arange(0, scores.shape[0]))
-        if entry < full_start:
-            scores = tl.where(_edges(words), scores, -float("inf"))
-    elif MODE == 1:
-        words = tl.load(Bits + tl.cast(entry, tl.int64) * TILE + tl.arange(0, scores.shape[0]))
-        scores = tl.where(_edges(words), scores, -float("inf"))
-    elif MODE == 2:
-        if entry < full_start:
-            words = tl.load(Bits + tl.cast(entry, tl.int64) * TILE + tl.arange(0, scores.shape[0]))
-            scores = tl.where(_edges(words), scores, -float("inf"))
+        low, high = words.to(tl.int32)[:, None], (words >> 32).to(tl.int32)[:, None]
+        columns = tl.arange(0, TILE)[None, :]
+        edges = tl.where(columns < 32, low, high) & (1 << columns % 32)
+        scores = tl.where(edges != 0, scores, -float("inf"))
     return scores
-
-
-@triton.jit
-def _edges(words):
-    columns = tl.arange(0, TILE)[None, :]
-    low, high = words.to(tl.int32)[:, None], (words >> 32).to(tl.int32)[:, None]
-    return (tl.where(columns < 32, low, high) & (1 << (columns % 32))) != 0
 
 
 @triton.jit
@@ -145,27 +144,15 @@ def _kept(row_seed, rows, column_seed, columns, threshold):
     return _mix(_salt(row_seed, rows)[:, None] ^ _salt(column_seed, columns)[None, :]) >= threshold
 
 
-@triton.jit
-def _scatter_add(pointers, values):
-    """Atomic additions of the values that are not zero."""
-    if INTERPRETED:
-        tl.atomic_add(pointers, values, values != 0, "relaxed")
-    else:
-        tl.inline_asm_elementwise(
-            "{ .reg .pred p; setp.neu.f32 p, $2, 0.0; @p red.global.add.f32 [$1], $2; }",
-            "=r,l,f", [pointers.to(tl.int64), values], tl.int32, is_pure=False, pack=1,
-        )  # fmt: skip
-
-
 # fmt: off
 @kernel
 def forward(
     Out, LogSumExp,
     Q, K, V, q_strides, k_strides, v_strides, query_count, key_count, heads, scale,
     Spans, Others, Bits, spans_step,
-    Table, QueryPositions, KeyPositions, query_positions_step, key_positions_step,
+    Table, QueryAt, KeyAt, query_at_step, key_at_step,
     Seed, threshold, kept_scale,
-    SIZE: tl.constexpr, REACH: tl.constexpr, ROWS: tl.constexpr, MODE: tl.constexpr, ASM: tl.constexpr,
+    SIZE: tl.constexpr, REACH: tl.constexpr, ROWS: tl.constexpr,
 ):
     batch, head, strip = _place(query_count, heads)
     Spans += batch * spans_step + strip * 3
@@ -173,24 +160,23 @@ def forward(
     queries = strip * TILE + tl.arange(0, ROWS)
     q = _load(Q, q_strides, batch, head, strip, query_count, ROWS, SIZE)
     if Table is not None:
-        query_at = _positions(QueryPositions, batch * query_positions_step, queries, query_count)
+        query_at = _positions(QueryAt, batch * query_at_step, queries, query_count)
     if Seed is not None:
         query_seed, key_seed = _seeds(Seed, batch * heads + head)
 
     peak = tl.full([ROWS], -1e30, tl.float32)  # finite, so that a row with no edge gives no NaN
     total = tl.zeros([ROWS], tl.float32)
     out = tl.zeros(q.shape, tl.float32)
-    for phase in tl.static_range(2 if MODE == 3 else 1):
-      for entry in range(full_start if phase == 1 else start, full_start if (MODE == 3 and phase == 0) else end):
+    for entry in range(start, end):
         other = tl.load(Others + entry)
         keys = other * TILE + tl.arange(0, TILE)
         k = _load(K, k_strides, batch, head, other, key_count, TILE, SIZE)
         v = _load(V, v_strides, batch, head, other, key_count, TILE, SIZE)
         scores = _dot(q, tl.trans(k))
         if Table is not None:
-            key_at = _positions(KeyPositions, batch * key_positions_step, keys, key_count)
-            scores += _bias(Table, head, key_at[None, :] - query_at[:, None], REACH, ASM) * (1 / scale)
-        scores = _mask(scores, Bits, entry, full_start, 1 if (MODE == 3 and phase == 0) else MODE)
+            key_at = _positions(KeyAt, batch * key_at_step, keys, key_count)
+            scores += _bias(Table, head, key_at[None, :] - query_at[:, None], REACH) * (1 / scale)
+        scores = _mask(scores, Bits, entry, full_start)
 
         new_peak = tl.maximum(peak, tl.max(scores, 1) * (scale * LOG2_E))
         weights = tl.exp2(scores * (scale * LOG2_E) - new_peak[:, None])
@@ -211,9 +197,9 @@ def backward_queries(
     GradQ, GradTable, Delta, GradOut, grad_out_strides, Out, out_strides, LogSumExp,
     Q, K, V, q_strides, k_strides, v_strides, query_count, key_count, heads, scale,
     Spans, Others, Bits, spans_step,
-    Table, QueryPositions, KeyPositions, query_positions_step, key_positions_step,
+    Table, QueryAt, KeyAt, query_at_step, key_at_step,
     Seed, threshold, kept_scale,
-    SIZE: tl.constexpr, REACH: tl.constexpr, COPIES: tl.constexpr, MODE: tl.constexpr, ASM: tl.constexpr,
+    SIZE: tl.constexpr, REACH: tl.constexpr, COPIES: tl.constexpr,
 ):
     """Also writes Delta, the sum of out · grad_out for each query, which `backward_keys` reads."""
     batch, head, strip = _place(query_count, heads)
@@ -228,26 +214,25 @@ def backward_queries(
     delta = tl.sum(out.to(tl.float32) * grad_out.to(tl.float32), 1)
     tl.store(Delta + row, delta, queries < query_count)
     if Table is not None:
-        query_at = _positions(QueryPositions, batch * query_positions_step, queries, query_count)
+        query_at = _positions(QueryAt, batch * query_at_step, queries, query_count)
+    if GradTable is not None:
+        Middle = GradTable + ((batch + strip) % COPIES * heads + head) * (2 * REACH + 1) + REACH
+        far_before, far_after = tl.zeros([TILE], tl.float32), tl.zeros([TILE], tl.float32)
     if Seed is not None:
         query_seed, key_seed = _seeds(Seed, batch * heads + head)
 
     grad_q = tl.zeros(q.shape, tl.float32)
-    if GradTable is not None:
-        Row = GradTable + ((batch + strip) % COPIES * heads + head) * (2 * REACH + 1)
-        far_left, far_right = tl.zeros([TILE], tl.float32), tl.zeros([TILE], tl.float32)
-    for phase in tl.static_range(2 if MODE == 3 else 1):
-      for entry in range(full_start if phase == 1 else start, full_start if (MODE == 3 and phase == 0) else end):
+    for entry in range(start, end):
         other = tl.load(Others + entry)
         keys = other * TILE + tl.arange(0, TILE)
         k = _load(K, k_strides, batch, head, other, key_count, TILE, SIZE)
         v = _load(V, v_strides, batch, head, other, key_count, TILE, SIZE)
         scores = _dot(q, tl.trans(k))
         if Table is not None:
-            key_at = _positions(KeyPositions, batch * key_positions_step, keys, key_count)
+            key_at = _positions(KeyAt, batch * key_at_step, keys, key_count)
             distance = key_at[None, :] - query_at[:, None]
-            scores += _bias(Table, head, distance, REACH, ASM) * (1 / scale)
-        scores = _mask(scores, Bits, entry, full_start, 1 if (MODE == 3 and phase == 0) else MODE)
+            scores += _bias(Table, head, distance, REACH) * (1 / scale)
+        scores = _mask(scores, Bits, entry, full_start)
 
         weights = tl.exp2(scores * (scale * LOG2_E) - logsumexp[:, None])
         grad_weights = _dot(grad_out, tl.trans(v))
@@ -257,19 +242,15 @@ def backward_queries(
         grad_scores = weights * (grad_weights - delta[:, None])
         grad_q = _dot(grad_scores, k, grad_q)
         if GradTable is not None:
-            if ASM == 1:
-                far_left += tl.sum(tl.where(distance <= -REACH, grad_scores, 0.0), 1)
-                far_right += tl.sum(tl.where(distance >= REACH, grad_scores, 0.0), 1)
-                _scatter_add(Row + REACH + distance, tl.where(tl.abs(distance) < REACH, grad_scores, 0.0))
-            elif ASM == 2:
-                _scatter_add(GradTable + (((strip % 4) * 8 + queries % 8)[:, None] * heads + head) * (2 * REACH + 1) + _column(distance, REACH), grad_scores)
-            else:
-                _scatter_add(Row + _column(distance, REACH), grad_scores)
+            # All far keys share two cells of the table, for which atomic additions would queue.
+            far_before += tl.sum(tl.where(distance < -REACH, grad_scores, 0.0), 1)
+            far_after += tl.sum(tl.where(distance > REACH, grad_scores, 0.0), 1)
+            _scatter_add(Middle + distance, tl.where(tl.abs(distance) <= REACH, grad_scores, 0.0))
 
-    if GradTable is not None and ASM == 1:
-        tl.atomic_add(Row, tl.sum(far_left), sem="relaxed")
-        tl.atomic_add(Row + 2 * REACH, tl.sum(far_right), sem="relaxed")
     _store(GradQ, grad_q * scale, batch, head, strip, query_count, heads, SIZE)
+    if GradTable is not None:
+        tl.atomic_add(Middle - REACH, tl.sum(far_before), sem="relaxed")
+        tl.atomic_add(Middle + REACH, tl.sum(far_after), sem="relaxed")
 
 
 @kernel
@@ -277,9 +258,9 @@ def backward_keys(
     GradK, GradV, Delta, GradOut, grad_out_strides, LogSumExp,
     Q, K, V, q_strides, k_strides, v_strides, query_count, key_count, heads, scale,
     Spans, Others, Bits, spans_step,
-    Table, QueryPositions, KeyPositions, query_positions_step, key_positions_step,
+    Table, QueryAt, KeyAt, query_at_step, key_at_step,
     Seed, threshold, kept_scale,
-    SIZE: tl.constexpr, REACH: tl.constexpr, MODE: tl.constexpr, ASM: tl.constexpr,
+    SIZE: tl.constexpr, REACH: tl.constexpr,
 ):
     batch, head, strip = _place(key_count, heads)
     Spans += batch * spans_step + (tl.cdiv(query_count, TILE) + strip) * 3
@@ -288,52 +269,36 @@ def backward_keys(
     k = _load(K, k_strides, batch, head, strip, key_count, TILE, SIZE)
     v = _load(V, v_strides, batch, head, strip, key_count, TILE, SIZE)
     if Table is not None:
-        key_at = _positions(KeyPositions, batch * key_positions_step, keys, key_count)
+        key_at = _positions(KeyAt, batch * key_at_step, keys, key_count)
     if Seed is not None:
         query_seed, key_seed = _seeds(Seed, batch * heads + head)
 
     grad_k = tl.zeros(k.shape, tl.float32)
     grad_v = tl.zeros(v.shape, tl.float32)
-    for phase in tl.static_range(2 if MODE == 3 else 1):
-      for entry in range(full_start if phase == 1 else start, full_start if (MODE == 3 and phase == 0) else end):
+    for entry in range(start, end):
         other = tl.load(Others + entry)
         queries = other * TILE + tl.arange(0, TILE)
         q = _load(Q, q_strides, batch, head, other, query_count, TILE, SIZE)
         grad_out = _load(GradOut, grad_out_strides, batch, head, other, query_count, TILE, SIZE)
         row = (batch * heads + head) * query_count + queries
         logsumexp = tl.load(LogSumExp + row, queries < query_count, other=0.0)
-        if ASM == 0:
-            delta = tl.load(Delta + row, queries < query_count, other=0.0)
-        if ASM == 2:
-            scores = _dot(k, tl.trans(q), tl.broadcast_to((logsumexp * (-1 / (scale * LOG2_E)))[None, :], TILE, TILE))
-        else:
-            scores = _dot(k, tl.trans(q))  # [keys, queries]
+        scores = _dot(k, tl.trans(q))  # [keys, queries]
         if Table is not None:
-            query_at = _positions(QueryPositions, batch * query_positions_step, queries, query_count)
-            scores += _bias(Table, head, key_at[:, None] - query_at[None, :], REACH, ASM) * (1 / scale)
-        scores = _mask(scores, Bits, entry, full_start, 1 if (MODE == 3 and phase == 0) else MODE)
+            query_at = _positions(QueryAt, batch * query_at_step, queries, query_count)
+            scores += _bias(Table, head, key_at[:, None] - query_at[None, :], REACH) * (1 / scale)
+        scores = _mask(scores, Bits, entry, full_start)
 
-        if ASM == 2:
-            weights = tl.exp2(scores * (scale * LOG2_E))
-        else:
-            weights = tl.exp2(scores * (scale * LOG2_E) - logsumexp[None, :])
-        if ASM == 0:
-            grad_weights = _dot(v, tl.trans(grad_out))
+        weights = tl.exp2(scores * (scale * LOG2_E) - logsumexp[None, :])
+        kept_weights = weights
         if Seed is not None:
             kept = _kept(key_seed, keys, query_seed, queries, threshold)
-            grad_v = _dot(tl.where(kept, weights, 0.0), grad_out, grad_v)
-        else:
-            grad_v = _dot(weights, grad_out, grad_v)
-        if ASM != 0:
-            delta = tl.load(Delta + row, queries < query_count, other=0.0)
-        if ASM == 2 and Seed is None:
-            grad_k = _dot(weights * _dot(v, tl.trans(grad_out), tl.broadcast_to(-delta[None, :], TILE, TILE)), q, grad_k)
-        else:
-            if ASM != 0:
-                grad_weights = _dot(v, tl.trans(grad_out))
-            if Seed is not None:
-                grad_weights = tl.where(kept, grad_weights * kept_scale, 0.0)
-            grad_k = _dot(weights * (grad_weights - delta[None, :]), q, grad_k)
+            kept_weights = tl.where(kept, weights, 0.0)
+        grad_v = _dot(kept_weights, grad_out, grad_v)
+        delta = tl.load(Delta + row, queries < query_count, other=0.0)
+        grad_weights = _dot(v, tl.trans(grad_out))
+        if Seed is not None:
+            grad_weights = tl.where(kept, grad_weights * kept_scale, 0.0)
+        grad_k = _dot(weights * (grad_weights - delta[None, :]), q, grad_k)
 
     _store(GradK, grad_k * scale, batch, head, strip, key_count, heads, SIZE)
     _store(GradV, grad_v * kept_scale, batch, head, strip, key_count, heads, SIZE)

@@ -12,14 +12,21 @@ from seesay_kernels.problem import DECODING_QUERIES, Problem
 
 TABLE_COPIES = 32  # spreads the atomic additions to the bias table's gradient
 
-TUNE: dict = {}
+# (pipeline stages, registers) for half precision and heads up to 64, as tuned on an H100. A
+# program walks few tiles, so it pays more to fit another program on the chip than to look ahead.
+TUNED: dict[str, tuple[tuple[int, int | None], ...]] = {
+    # kernel: bare, with bias or dropout
+    "forward": ((2, 128), (2, 128)),
+    "backward_queries": ((2, 128), (1, None)),
+    "backward_keys": ((1, 168), (1, None)),
+}
 
 
 class Launch(NamedTuple):
     kernel: Any
     programs: int
     arguments: tuple[Any, ...]
-    settings: dict[str, int]
+    settings: dict[str, int | None]
 
 
 def forward(problem: Problem, out: Tensor, logsumexp: Tensor) -> None:
@@ -38,8 +45,8 @@ def backward(problem: Problem, *tensors: Tensor) -> None:
 
 def forward_launch(problem: Problem, out: Tensor, logsumexp: Tensor) -> Launch:
     rows = DECODING_QUERIES if problem.q.shape[2] <= DECODING_QUERIES else TILE
-    arguments = (out, logsumexp, *_shared_arguments(problem), rows)
-    return Launch(triton_kernels.forward, _programs(problem.q), arguments, _settings(problem, "f"))
+    arguments = out, logsumexp, *_shared_arguments(problem), rows
+    return _launch(triton_kernels.forward, problem, problem.q, arguments)
 
 
 def backward_launches(
@@ -54,23 +61,24 @@ def backward_launches(
 ) -> tuple[Launch, Launch]:
     shared = logsumexp, *_shared_arguments(problem)
     incoming = torch.empty_like(logsumexp), grad_out, grad_out.stride()
-    by_query = (grad_q, grad_table, *incoming, out, out.stride(), *shared, TABLE_COPIES)
-    by_key = (grad_k, grad_v, *incoming, *shared)
+    by_query = grad_q, grad_table, *incoming, out, out.stride(), *shared, TABLE_COPIES
+    by_key = grad_k, grad_v, *incoming, *shared
     return (
-        Launch(
-            triton_kernels.backward_queries, _programs(problem.q), by_query, _settings(problem, "q")
-        ),
-        Launch(triton_kernels.backward_keys, _programs(problem.k), by_key, _settings(problem, "k")),
+        _launch(triton_kernels.backward_queries, problem, problem.q, by_query),
+        _launch(triton_kernels.backward_keys, problem, problem.k, by_key),
     )
 
 
-def _settings(problem: Problem, which) -> dict[str, int]:
-    return {
-        "num_warps": 4,
-        "num_stages": 1 if problem.q.dtype == torch.float32 else 3,
-        "MODE": 0,
-        "ASM": 1,
-    } | TUNE.get(which, {})
+def _launch(kernel: Any, problem: Problem, owned: Tensor, arguments: tuple[Any, ...]) -> Launch:
+    """A program for each strip and head of `owned`."""
+    batch, heads, length, size = owned.shape
+    stages, registers = 1, None  # larger tiles need all the registers and shared memory
+    if owned.element_size() == 2 and size <= 64:
+        stages, registers = TUNED[kernel.__name__][
+            problem.table is not None or problem.seed is not None
+        ]
+    settings = {"num_warps": 4, "num_stages": stages, "maxnreg": registers}
+    return Launch(kernel, batch * heads * tile_count(length), arguments, settings)
 
 
 def _shared_arguments(problem: Problem) -> tuple[Any, ...]:
@@ -88,10 +96,6 @@ def _shared_arguments(problem: Problem) -> tuple[Any, ...]:
 
 def _batch_step(x: Tensor | None) -> int:
     return 0 if x is None or x.shape[0] == 1 else x.stride(0)
-
-
-def _programs(x: Tensor) -> int:
-    return x.shape[0] * x.shape[1] * tile_count(x.shape[2])
 
 
 def _run(q: Tensor, *launches: Launch) -> None:

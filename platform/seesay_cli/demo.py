@@ -1,7 +1,19 @@
-"""demo"""
+"""prepare data, train both models, evaluate them and serve one"""
+
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
 
 
-def add_arguments(parser): ...
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--quick", action="store_true", help="every step, but too little training to learn"
+    )
+    parser.add_argument(
+        "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: %(default)s"
+    )
 
 
-def run(args): ...
+def run(args: Namespace) -> None:
+    from seesay_cli.tour import tour
+
+    tour(args.out, args.quick)

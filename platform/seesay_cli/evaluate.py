@@ -29,8 +29,4 @@ def _lines(metrics: Mapping[str, Any], indent: str = "") -> Iterator[str]:
             yield f"{indent}{name}"
             yield from _lines(value, indent + "  ")
         else:
-            yield (
-                f"{indent + str(name):24}{value:.4f}"
-                if isinstance(value, float)
-                else f"{indent + str(name):24}{value}"
-            )
+            yield f"{indent + name:24}{round(value, 4)}"

@@ -71,7 +71,7 @@ def generate(
     """The answers, in order. It takes prompts only as slots come free."""
     generator = Generator[int](model, slots, max_tokens)
     waiting = enumerate(prompts)
-    answers = {}
+    answers: dict[int, str] = {}
     while True:
         if generator.wants_prompts and (joining := dict(islice(waiting, generator.room))):
             generator.admit(list(joining.values()), list(joining))

@@ -1,5 +1,6 @@
 """Attention layers over packed tokens, shared by T5 and the cross-modulation blocks."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from torch import Tensor, nn
@@ -7,7 +8,8 @@ from torch import Tensor, nn
 from seesay_kernels import Adjacency, RelativeBias, adjacency_attention, t5_buckets
 
 
-class Heads(NamedTuple):
+@dataclass(frozen=True)
+class Heads:
     count: int
     size: int
     scale: float | None = None  # 1/√size unless given
@@ -75,7 +77,9 @@ class PositionBias(nn.Module):
 
     buckets: Tensor
 
-    def __init__(self, heads: int, bidirectional: bool, buckets: int = 32, reach: int = 128):
+    def __init__(
+        self, heads: int, bidirectional: bool, buckets: int = 32, reach: int = 128
+    ) -> None:
         super().__init__()
         self.table = nn.Embedding(buckets, heads)
         self.register_buffer("buckets", t5_buckets(bidirectional, buckets, reach), persistent=False)

@@ -6,6 +6,8 @@ from typing import Self
 
 from tokenizers import Tokenizer
 
+from seesay.errors import SeesayError
+
 # The tokenizer never sees a plain space, so no text spells a piece that starts with one.
 UNTYPEABLE = " "
 
@@ -13,10 +15,9 @@ UNTYPEABLE = " "
 class Vocabulary:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
-        self.start, self.end, self.question, self.answer = (
-            tokenizer.token_to_id(UNTYPEABLE + name)
-            for name in ("<pad>", "</s>", "<extra_id_0>", "<extra_id_1>")
-        )
+        self.start, self.end = self._special("<pad>"), self._special("</s>")
+        # These mark who speaks, in one token that a user cannot forge.
+        self.question, self.answer = self._special("<extra_id_0>"), self._special("<extra_id_1>")
 
     @classmethod
     def adapt(cls, pretrained: Tokenizer, texts: Iterable[str] = ()) -> Self:
@@ -26,16 +27,11 @@ class Vocabulary:
         for special in spec["added_tokens"]:
             pieces[special["id"] : special["id"] + 1] = [[UNTYPEABLE + special["content"], 0.0]]
 
+        normalize = pretrained.normalizer.normalize_str if pretrained.normalizer else str
         characters: set[str] = set()
         for text in texts:
-            characters.update(
-                pretrained.normalizer.normalize_str(text)
-                if not text.isascii() and pretrained.normalizer
-                else text
-            )
-        unknown = (
-            {c for c in characters if c.isprintable()} - {piece for piece, _ in pieces} - {" "}
-        )
+            characters.update(text if text.isascii() else normalize(text))
+        unknown = set(filter(str.isprintable, characters)) - {" ", *(piece for piece, _ in pieces)}
         rarest = min(score for _, score in pieces)
         pieces += [[character, rarest] for character in sorted(unknown)]
 
@@ -55,3 +51,8 @@ class Vocabulary:
         pieces = map(self.tokenizer.id_to_token, tokens)  # None for the embedding's spare rows
         typeable = [piece for piece in pieces if piece and not piece.startswith(UNTYPEABLE)]
         return self.tokenizer.decoder.decode(typeable).strip()
+
+    def _special(self, name: str) -> int:
+        if (token := self.tokenizer.token_to_id(UNTYPEABLE + name)) is None:
+            raise SeesayError(f"the tokenizer has no {name}, so it is not Flan-T5's")
+        return token

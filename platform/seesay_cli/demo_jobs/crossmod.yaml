@@ -1,0 +1,19 @@
+output: runs/demo/crossmod
+data: runs/demo/data/train
+model:
+  name: crossmod
+  t5: google/flan-t5-small
+  queries: 2
+  width: 128
+  heads: 4
+  feed_forward: 256
+  groups: 1
+  t5_history_turns: 0
+dropout: 0
+optimizer:
+  learning_rate: 2.0e-3
+  rate_factors: {t5: 0}
+  betas: [0.9, 0.98]
+  warmup_steps: 20
+steps: 400
+batch_size: 4
