@@ -8,7 +8,7 @@ from pathlib import Path
 import msgspec
 import numpy as np
 import torch
-from PIL.Image import Resampling
+from PIL import Image
 from torch import Tensor, nn
 
 from seesay.dialog import FeatureSpec
@@ -56,9 +56,8 @@ class Extractor:
         for recipe, model in self._models.items():
             step = self._per_pass(recipe)
             for start in range(0, len(images), step):
-                outputs = model(
-                    self._pixels([r[recipe] for r in resized[start : start + step]], recipe)
-                )
+                squares = [picture[recipe] for picture in resized[start : start + step]]
+                outputs = model(self._pixels(squares, recipe))
                 for name, output in self._outputs[recipe].items():
                     batch = outputs[output].half().contiguous().cpu().numpy()
                     for position, rows in enumerate(batch, start):
@@ -78,14 +77,14 @@ class Extractor:
     def _resized(self, source: ImageSource) -> dict[Recipe, np.ndarray]:
         """Done as each picture is decoded, so that a batch never holds photos at full size."""
         image = read_image(source)
-        return {
-            recipe: np.asarray(
-                image.resize((recipe.size, recipe.size), Resampling[recipe.resample.upper()])
-            )
-            for recipe in self._models
-        }
+        return {recipe: _square(image, recipe) for recipe in self._models}
 
-    def _pixels(self, resized: Sequence[np.ndarray], recipe: Recipe) -> Tensor:
-        pixels = torch.from_numpy(np.stack(resized)).to(self.device) / 255  # [B, S, S, 3]
+    def _pixels(self, squares: Sequence[np.ndarray], recipe: Recipe) -> Tensor:
+        pixels = torch.from_numpy(np.stack(squares)).to(self.device) / 255  # [B, S, S, 3]
         mean, std = pixels.new_tensor(recipe.mean), pixels.new_tensor(recipe.std)
         return ((pixels - mean) / std).permute(0, 3, 1, 2)
+
+
+def _square(image: Image.Image, recipe: Recipe) -> np.ndarray:
+    resample = Image.Resampling[recipe.resample.upper()]
+    return np.asarray(image.resize((recipe.size, recipe.size), resample))
