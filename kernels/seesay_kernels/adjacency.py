@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from seesay_kernels.bits import TILE, pack, tile_count, transpose, unpack
+from seesay_kernels.bits import TILE, lowest, pack, tile_count, transpose, unpack
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +62,25 @@ class Adjacency:
         return cls._from_words(queries, keys // TILE, 1 << keys % TILE, query_count, key_count)
 
     @classmethod
+    def from_ranges(cls, starts: Tensor, ends: Tensor, key_count: int) -> Self:
+        """Query i sees the keys from `starts[i]` up to, but not including, `ends[i]`."""
+        starts = _indices("starts", starts, 0, key_count + 1)
+        ends = _indices("ends", ends, 0, key_count + 1)
+        if starts.shape != ends.shape:
+            raise ValueError(f"{len(starts)} starts do not pair with {len(ends)} ends")
+        query_count, down, across = len(starts), tile_count(len(starts)), tile_count(key_count)
+        starts, ends = (F.pad(x, (0, -query_count % TILE)).view(down, TILE) for x in (starts, ends))
+
+        blind = ends <= starts
+        first = starts.masked_fill(blind, key_count).amin(1) // TILE
+        last = (ends.masked_fill(blind, 0).amax(1) - 1) // TILE
+        rows, columns = _runs(first, (last + 1 - first).clamp(min=0))
+        corner = columns[:, None] * TILE
+        bits = lowest(ends[rows] - corner) & ~lowest(starts[rows] - corner)
+        tiles = _list_tiles(rows * across + columns, bits, 1, down, across)
+        return cls(*tiles, query_count, key_count)
+
+    @classmethod
     def from_segments(
         cls, query_ids: Tensor, key_ids: Tensor | None = None, *, causal: bool = False
     ) -> Self:
@@ -71,9 +90,15 @@ class Adjacency:
         """
         query_ids = _indices("query_ids", query_ids)
         key_ids = query_ids if key_ids is None else _indices("key_ids", key_ids)
-        strips = max(tile_count(len(key_ids)), 1)
+        if (key_ids.diff() >= 0).all():  # as in packed text
+            starts = torch.searchsorted(key_ids, query_ids.clamp(min=0))
+            ends = torch.searchsorted(key_ids, query_ids, right=True)
+            if causal:
+                ends = ends.minimum(_arange(len(ends), ends) + 1)
+            return cls.from_ranges(starts, ends, len(key_ids))
 
         # One word for each segment in each strip of keys, sorted by segment.
+        strips = tile_count(len(key_ids))
         keys = (key_ids >= 0).nonzero()[:, 0]
         pairs, pair = (key_ids[keys] * strips + keys // TILE).unique(return_inverse=True)
         words = torch.zeros_like(pairs).index_add_(0, pair, 1 << keys % TILE)
@@ -81,12 +106,10 @@ class Adjacency:
         # Each query takes all the words of its segment.
         first = torch.searchsorted(pairs, query_ids * strips)
         counts = torch.searchsorted(pairs, (query_ids + 1) * strips) - first
-        queries = torch.repeat_interleave(counts)
-        taken = (first + counts - counts.cumsum(0))[queries] + _arange(len(queries), queries)
+        queries, taken = _runs(first, counts)
         words, key_strips = words[taken], pairs[taken] % strips
         if causal:
-            up_to_self = torch.where(key_strips == queries // TILE, ~(-2 << queries % TILE), -1)
-            words = torch.where(key_strips <= queries // TILE, words & up_to_self, 0)
+            words &= lowest(queries + 1 - key_strips * TILE)
         return cls._from_words(queries, key_strips, words, len(query_ids), len(key_ids))
 
     @classmethod
@@ -140,12 +163,17 @@ def _list_tiles(
     """Sort tiles, given by their index in a [batch, down, across] grid, into the strips' lists."""
     rows, columns = tiles // max(across, 1), tiles % max(across, 1)
     first_strip, rows = rows // max(down, 1) * (down + across), rows % max(down, 1)
-    kind = (bits == -1).all(1) + 2 * (bits == 0).all(1)  # partial, full, empty
+    least, most = bits.amin(1), bits.amax(1)
+    kind = (least == most) * ((most == -1) + 2 * (most == 0))  # partial, full, empty
     places = torch.stack([rows, down + columns]).add(first_strip).mul(3).add(kind).flatten()
     places, order = places.sort(stable=True)
     spans = torch.searchsorted(places, _arange(batch * (down + across) * 3, places), out_int32=True)
     others = torch.cat([columns, rows])[order].int()
-    return spans.view(batch, down + across, 3), others, torch.cat([bits, transpose(bits)])[order]
+    return (
+        spans.view(batch, down + across, 3),
+        others,
+        torch.cat([bits, transpose(bits)]).index_select(0, order),
+    )
 
 
 # An operator of its own, so that torch.compile does not specialise on the padding.
@@ -172,6 +200,12 @@ def _(sees: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     )
 
 
+def _runs(firsts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
+    """For each n, `counts[n]` numbers from `firsts[n]` on. Gives each number's n, and the number."""
+    owners = torch.repeat_interleave(counts)
+    return owners, (firsts + counts - counts.cumsum(0))[owners] + _arange(len(owners), owners)
+
+
 def _arange(count: int, like: Tensor) -> Tensor:
     return torch.arange(count, device=like.device)
 
@@ -179,7 +213,8 @@ def _arange(count: int, like: Tensor) -> Tensor:
 def _indices(name: str, values: Tensor, low: int | None = None, end: int | None = None) -> Tensor:
     if values.ndim != 1 or values.dtype not in (torch.int32, torch.int64):
         raise ValueError(f"{name} must be a vector of integers, not {values.dtype} {values.shape}")
-    if low is not None and end is not None and ((values < low) | (values >= end)).any():
-        found = f"{int(values.min())} to {int(values.max())}"
-        raise ValueError(f"{name} must be from {low} to {end - 1}, not from {found}")
-    return values.long()
+    if low is not None and end is not None and len(values):
+        least, most = map(int, values.aminmax())
+        if least < low or most >= end:
+            raise ValueError(f"{name} must be from {low} to {end - 1}, not from {least} to {most}")
+    return values.long().contiguous()

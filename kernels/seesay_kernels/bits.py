@@ -10,6 +10,11 @@ def tile_count(length: int) -> int:
     return (length + TILE - 1) // TILE
 
 
+def lowest(counts: Tensor) -> Tensor:
+    """Words with their lowest `counts` bits set: none if that is below 0, all if it is above 63."""
+    return ~(-1 << counts.clamp(0, TILE))  # PyTorch defines a shift by 64 to give 0
+
+
 def pack(flags: Tensor) -> Tensor:
     """bool [..., 64 n] → int64 [..., n]"""
     # The product gathers the low bits of a word's eight bytes into its top byte.
@@ -24,14 +29,14 @@ def unpack(words: Tensor, count: int = TILE) -> Tensor:
 
 def transpose(tiles: Tensor) -> Tensor:
     """Swap the rows and columns of each tile: int64 [T, 64] → int64 [T, 64]"""
-    # Put each 8×8 block in one word, flip it in three swaps, then swap the blocks' places.
-    blocks = _permute_bytes(tiles, 1, 3, 2)
-    for shift, mask in ((7, 0x00AA00AA00AA00AA), (14, 0x0000CCCC0000CCCC), (28, 0xF0F0F0F0)):
-        swapped = (blocks ^ (blocks >> shift)) & mask
-        blocks = blocks ^ swapped ^ (swapped << shift)
-    return _permute_bytes(blocks, 2, 3, 1)
-
-
-def _permute_bytes(tiles: Tensor, *axes: int) -> Tensor:
-    octets = tiles.contiguous().view(torch.int8).view(-1, 8, 8, 8).permute(0, *axes)
-    return octets.reshape(-1, TILE * 8).view(torch.int64)
+    rows = tiles.T.clone(memory_format=torch.contiguous_format)  # long inner loops are faster
+    # Swap the upper right and lower left quarters of each tile, then of each quarter, and so on.
+    half, left_columns = TILE // 2, 0xFFFFFFFF
+    while half:
+        upper, lower = rows.view(TILE // 2 // half, 2, half, len(tiles)).unbind(1)
+        change = (upper >> half).bitwise_xor_(lower).bitwise_and_(left_columns)
+        lower ^= change
+        upper ^= change << half
+        half //= 2
+        left_columns ^= left_columns << half
+    return rows.T

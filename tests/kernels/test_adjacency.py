@@ -48,6 +48,13 @@ def test_from_edges(generator, queries, keys, count):
     assert_is(Adjacency.from_edges(*(x.to(DEVICE) for x in ends), queries, keys), sees)
 
 
+@given(generators, lengths, lengths)
+def test_from_ranges(generator, queries, keys):
+    starts, ends = torch.randint(keys + 1, (2, queries), generator=generator)
+    sees = (starts[:, None] <= torch.arange(keys)) & (torch.arange(keys) < ends[:, None])
+    assert_is(Adjacency.from_ranges(starts.to(DEVICE), ends.to(DEVICE), keys), sees[None])
+
+
 @given(generators, lengths, lengths, st.integers(0, 20), st.booleans(), st.booleans())
 def test_from_segments(generator, queries, keys, segments, contiguous, causal):
     ids = [torch.randint(-1, segments + 1, (n,), generator=generator) for n in (queries, keys)]

@@ -77,11 +77,10 @@ class Collator:
 
         sequences = zip(*(self.texts(prompt, tokens) for prompt in prompts), strict=True)
         texts, token_owners = zip(*map(pack, sequences), strict=True)
-        words = torch.cat([text.tokens for text in texts]).clamp(min=0).unique()
-        contexts = replace(
-            contexts, caption_tokens=torch.searchsorted(words, contexts.caption_tokens)
-        )
-        history, utterance, prompt = (_with_queries(text, words) for text in texts)
+        used = torch.cat([text.tokens for text in texts]).clamp(min=0).bincount() > 0
+        words, word_of = used.nonzero()[:, 0], (used.cumsum(0) - 1).clamp(min=0)
+        contexts = replace(contexts, caption_tokens=word_of[contexts.caption_tokens])
+        history, utterance, prompt = (_with_queries(text, word_of) for text in texts)
         return Inputs(words, contexts, sees_context, history, utterance, prompt), token_owners[-1]
 
     def training_batch(self, prompts: Sequence[Prompt]) -> TrainingBatch:
@@ -135,7 +134,6 @@ def _dialogs(prompts: Sequence[Prompt]) -> dict[int, Dialog]:
     return {id(prompt.dialog): prompt.dialog for prompt in prompts}
 
 
-def _with_queries(text: Packed, words: Tensor) -> TextWithQueries:
+def _with_queries(text: Packed, word_of: Tensor) -> TextWithQueries:
     rows = (text.tokens == QUERY).nonzero()[:, 0]
-    tokens = torch.searchsorted(words, text.tokens)
-    return TextWithQueries(tokens, text.positions, text.adjacency, rows)
+    return TextWithQueries(word_of[text.tokens], text.positions, text.adjacency, rows)

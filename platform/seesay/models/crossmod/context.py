@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -28,7 +29,6 @@ def pack_contexts(
 ) -> tuple[Contexts, Tensor]:
     """Also gives each node's dialog."""
     count, size = len(patches), 1 + grid[0] * grid[1]
-    edges = (image_edges(grid)[:, None] + size * torch.arange(count)[:, None]).flatten(1)
     lengths = torch.tensor([len(caption) for caption in captions])
     owners = torch.repeat_interleave(lengths)
     contexts = Contexts(
@@ -36,18 +36,22 @@ def pack_contexts(
         concatenate(captions),
         owners,
         1 / lengths[owners, None],
-        Adjacency.from_edges(edges[0], edges[1], count * size),
+        _image_graphs(grid, count),
     )
     return contexts, torch.arange(count).repeat_interleave(size)
 
 
-def image_edges(grid: tuple[int, int]) -> Tensor:
-    """[2, edges]. A patch joins its four neighbours, the caption all, and every node itself."""
+@lru_cache(maxsize=64)
+@torch.inference_mode(False)  # or a later training step could not use what is cached
+def _image_graphs(grid: tuple[int, int], count: int) -> Adjacency:
+    """A patch joins its four neighbours, the caption all, and every node itself."""
     nodes = torch.arange(1 + grid[0] * grid[1])
     cells = nodes[1:].view(grid)
     pairs = [(cells[:, :-1], cells[:, 1:]), (cells[:-1], cells[1:]), (cells * 0, cells)]
     one_way = torch.cat([torch.stack(pair).flatten(1) for pair in pairs], dim=1)
-    return torch.cat([one_way, one_way.flip(0), nodes.expand(2, -1)], dim=1)
+    edges = torch.cat([one_way, one_way.flip(0), nodes.expand(2, -1)], dim=1)
+    queries, keys = (edges[:, None] + len(nodes) * torch.arange(count)[:, None]).flatten(1)
+    return Adjacency.from_edges(queries, keys, count * len(nodes))
 
 
 class ContextEncoder(nn.Module):
