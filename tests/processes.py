@@ -1,7 +1,9 @@
 """What a command has started, and what that listens on."""
 
 import ipaddress
+import re
 from contextlib import suppress
+from pathlib import Path
 
 import psutil
 
@@ -9,6 +11,12 @@ import psutil
 def family(pid):
     parent = psutil.Process(pid)
     return [parent, *parent.children(recursive=True)]
+
+
+def private_folder(processes):
+    """Where the private Ray among `processes` keeps its files."""
+    server = next(process for process in processes if process.name() == "gcs_server")
+    return Path(re.search(r"/tmp/seesay-\w+", " ".join(server.cmdline()))[0])
 
 
 def survivors(processes):

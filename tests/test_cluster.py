@@ -1,6 +1,7 @@
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import psutil
@@ -8,7 +9,7 @@ import pytest
 
 from seesay.cluster import connect, place
 from seesay.errors import SeesayError
-from tests.processes import exposed_ports, family, survivors
+from tests.processes import exposed_ports, family, private_folder, survivors
 
 HOLD_A_CLUSTER = """
 import sys, ray
@@ -55,9 +56,12 @@ def test_ctrl_c_in_the_middle_of_the_start_leaves_nothing(monkeypatch, when):
         while not any(child.name() == when for child in psutil.Process(driver.pid).children()):
             assert driver.poll() is None
         processes = family(driver.pid)
+        folder = private_folder(processes)
         driver.send_signal(signal.SIGINT)
         driver.wait(30)
     assert survivors(processes) == []
+    time.sleep(3)  # a process started at the last moment would write its log by now
+    assert not folder.exists()
 
 
 def test_a_dashboard_address_is_explained(monkeypatch):

@@ -132,16 +132,18 @@ def _private() -> Iterator[None]:
 
 
 def _stop(folder: str) -> None:
-    """End Ray's processes, even after half a start. Ray itself does not wait for its workers."""
+    """End Ray's processes, even after half a start. Ray's own way leaves some for a minute."""
     import ray
 
     with _signals(signal.SIGINT, signal.SIGTERM, handler=signal.SIG_IGN):
+        with patch("ray._private.node.Node.kill_all_processes"):
+            ray.shutdown()
         started = []
         for child in psutil.Process().children():
             with suppress(psutil.Error):
                 if any(folder in word for word in child.cmdline()):
+                    child.suspend()  # or it could start a process that is not on the list
                     started += [child, *child.children(recursive=True)]
-        ray.shutdown()
         for process in started:
             with suppress(psutil.NoSuchProcess):
                 process.kill()

@@ -29,6 +29,10 @@ def test_a_saved_model_comes_back_and_replaces_an_older_one(tmp_path, scheme):
     check_features(loaded, CORPUS.features)
 
 
+def test_weights_are_as_readable_as_any_other_file(folder):
+    assert len({file.stat().st_mode for file in folder.iterdir()}) == 1
+
+
 def test_loading_draws_no_random_weights(folder):
     before = torch.get_rng_state()
     load_model(folder)

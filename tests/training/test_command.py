@@ -1,6 +1,7 @@
 """`seesay train` as a user runs it, and as it is killed."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ import psutil
 import pytest
 import torch
 
-from tests.processes import exposed_ports, family, survivors
+from tests.processes import exposed_ports, family, private_folder, survivors
 from tests.training.runs import metrics, weights
 
 SEESAY = Path(sys.executable).with_name("seesay")
@@ -59,12 +60,14 @@ def test_a_run_stopped_in_every_way_ends_as_an_undisturbed_one(job_file, tmp_pat
 
     with start(job_file, output) as driver:
         processes = await_step(driver, output, 200)
+        litter = private_folder(processes)
         driver.kill()
-    psutil.wait_procs(processes, timeout=20)
-    assert survivors(processes) == []
 
     with start(job_file, output) as driver:
         assert "resuming after step 2" in driver.stderr.read()
     assert metrics(output, "step") == list(range(1, 301))
     assert metrics(output) == metrics(calm)
     torch.testing.assert_close(weights(output), weights(calm), atol=0, rtol=0)
+    psutil.wait_procs(processes, timeout=90)  # Ray's agents take a minute to notice a SIGKILL
+    assert survivors(processes) == []
+    shutil.rmtree(litter)

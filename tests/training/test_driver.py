@@ -3,6 +3,7 @@
 import json
 import shutil
 from functools import cache
+from pathlib import Path
 
 import pytest
 import torch
@@ -152,6 +153,24 @@ def test_a_workers_error_is_one_line(finished, job_file, tmp_path):
     with pytest.raises(SeesayError, match="reads the features 'regions'") as raised:
         train(read_job(job_file, [f"output={tmp_path}", "model.local_features=regions"]))
     assert "\n" not in str(raised.value)
+
+
+@system
+def test_an_unforeseen_error_leaves_its_traceback(finished, job_file, tmp_path):
+    (tmp_path / "model").write_text("a file in the model folder's place")
+    with pytest.raises(SeesayError, match=r"NotADirectoryError: .*error-worker-0.txt"):
+        train(read_job(job_file, [f"output={tmp_path}", "steps=1"]))
+    assert "Traceback" in (tmp_path / "error-worker-0.txt").read_text()
+
+
+@system
+def test_a_checkpoint_of_format_1_resumes(finished, job_file, tmp_path):
+    """The stored run must never be written again: it stands for those that users have."""
+    stored = Path(__file__).parent / "format-1"
+    output = shutil.copytree(stored, tmp_path / "run")
+    train(read_job(job_file, [f"output={output}"]))
+    assert metrics(output) == pytest.approx(metrics(stored), abs=1e-5)
+    assert metrics(output, "step_s")[:3] == metrics(stored, "step_s")[:3]
 
 
 def test_prepared_data_must_be_the_data_to_train_on(job_file):

@@ -104,10 +104,16 @@ def write_model(model: DialogModel, weights: Mapping[str, Tensor], folder: Path)
         "features": {name: asdict(spec) for name, spec in model.features.items()},
     }
     model.save_assets(folder)
-    # Copies, because safetensors refuses views of one buffer, such as cuDNN's LSTM weights.
-    copies = {name: value.to("cpu", copy=True).contiguous() for name, value in weights.items()}
-    save_file(copies, folder / WEIGHTS_FILE)
+    write_tensors(weights, folder / WEIGHTS_FILE)
     (folder / CONFIG_FILE).write_text(json.dumps(record, indent=2) + "\n")
+
+
+def write_tensors(tensors: Mapping[str, Tensor], file: Path) -> None:
+    file.touch()
+    usual_mode = file.stat().st_mode
+    # Copies, because safetensors refuses views of one buffer, such as cuDNN's LSTM weights.
+    save_file({name: t.to("cpu", copy=True).contiguous() for name, t in tensors.items()}, file)
+    file.chmod(usual_mode)  # safetensors lets only the owner read it, and a server may be another
 
 
 @contextmanager

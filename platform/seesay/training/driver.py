@@ -12,8 +12,10 @@ from functools import partial
 from typing import Any
 from unittest.mock import patch
 
+import fsspec
+import torch
 from pyarrow.fs import FSSpecHandler, PyFileSystem  # type: ignore[import-untyped]
-from ray.train import RunConfig, ScalingConfig, TrainingFailedError, WorkerGroupError
+from ray.train import RunConfig, ScalingConfig, TrainingFailedError, WorkerGroupError, get_context
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.queue import Empty, Queue
 from tqdm import tqdm
@@ -79,23 +81,20 @@ def _find_data(job: Job) -> str:
 def _work(
     job: Job, data_url: str, checkpoint: Saved | None, placement: Placement, reports: Queue
 ) -> None:
-    import torch
-
     torch.set_num_threads(placement.threads)
-    device = ranks.join()
-    from seesay.training import loop  # DeepSpeed picks its accelerator when it is imported
-
     try:
+        device = ranks.join()
+        from seesay.training import loop  # DeepSpeed picks its accelerator when it is imported
+
         loop.run(job, data_url, checkpoint, device, reports.put_nowait)
-    except (SeesayError, OSError):
+    except SeesayError:
         raise
     except Exception as error:
-        traceback.print_exc()
-        place = traceback.extract_tb(error.__traceback__)[-1]
-        raise SeesayError(
-            f"worker {torch.distributed.get_rank()} failed at {place.filename}:{place.lineno}: "
-            f"{type(error).__name__}: {error}"
-        ) from None
+        log = f"{job.output}/error-worker-{get_context().get_world_rank()}.txt"
+        with suppress(OSError), fsspec.open(log, "w", encoding="utf-8") as file:
+            file.write(traceback.format_exc())
+        cause = f"{type(error).__name__}: {error}".splitlines()[0]
+        raise SeesayError(f"{cause} (see {log})") from None
     torch.distributed.barrier()
     torch.distributed.destroy_process_group()
 
@@ -155,6 +154,8 @@ def _progress(job: Job, start: int) -> Iterator[Queue]:
                 if done.is_set():
                     return
                 continue
+            if bar.n == start:
+                bar.unpause()  # the workers' start says nothing of the time that is left
             bar.set_postfix_str(f"loss {record['loss']:.3f}", refresh=False)
             bar.update(record["step"] - bar.n)
 

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 
 import fsspec
 import yaml
-from safetensors.torch import save_file
 from torch import Tensor
 
 from seesay.errors import SeesayError
-from seesay.models.folder import CONFIG_FILE, write_model, writing
+from seesay.models.folder import CONFIG_FILE, write_model, write_tensors, writing
 from seesay.models.protocol import DialogModel
 from seesay.training.job import Job
 
@@ -81,7 +80,7 @@ class Output:
         with writing(url) as folder:
             write_model(model, weights, folder)
             if moments:
-                save_file(moments, folder / MOMENTS_FILE)
+                write_tensors(moments, folder / MOMENTS_FILE)
             record = {"version": VERSION, "step": step, "settings": self._settings}
             (folder / RECORD_FILE).write_text(json.dumps(record, indent=2) + "\n")
 
