@@ -1,9 +1,10 @@
 """score a model on a shard set"""
 
-import json
+import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Iterator, Mapping
-from typing import Any
+from pathlib import Path
+
+from seesay.scoring.report import print_metrics
 
 
 def add_arguments(parser: ArgumentParser) -> None:
@@ -12,6 +13,12 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--swap-images", action="store_true", help="show each dialog another dialog's picture"
     )
+    parser.add_argument(
+        "--submission", type=Path, metavar="FILE", help="write VisDial's ranks for EvalAI"
+    )
+    parser.add_argument(
+        "--batch-size", type=int, default=64, metavar="N", help="turns at once (default: 64)"
+    )
     parser.add_argument("--json", action="store_true", help="print the metrics as JSON")
 
 
@@ -19,14 +26,10 @@ def run(args: Namespace) -> None:
     from seesay.evaluation import evaluate
     from seesay.models.folder import load_model
 
-    metrics = evaluate(load_model(args.model), args.data, args.swap_images)
-    print(json.dumps(metrics, indent=2) if args.json else "\n".join(_lines(metrics)))
-
-
-def _lines(metrics: Mapping[str, Any], indent: str = "") -> Iterator[str]:
-    for name, value in metrics.items():
-        if isinstance(value, Mapping):
-            yield f"{indent}{name}"
-            yield from _lines(value, indent + "  ")
-        else:
-            yield f"{indent + name:24}{round(value, 4)}"
+    model = load_model(args.model)
+    metrics = evaluate(
+        model, args.data, args.swap_images, submission=args.submission, batch_size=args.batch_size
+    )
+    print_metrics(metrics, args.json)
+    if args.submission:
+        print(f"seesay: wrote {args.submission}", file=sys.stderr)

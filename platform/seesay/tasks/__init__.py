@@ -18,13 +18,13 @@ from seesay.tasks.visdial import VisDial
 
 class Task(NamedTuple):
     source: type[Source]
-    metrics: Callable[[Sequence[Dialog], Answers], dict[str, Any]]
+    metrics: Callable[[Sequence[Dialog], Answers], dict[str, Any]] | None  # of written answers
 
 
 TASKS = {
     "visdial": Task(VisDial, accuracy),
-    "comet": Task(Comet, accuracy),
-    "comet-generated": Task(GeneratedComet, accuracy),
+    "comet": Task(Comet, None),
+    "comet-generated": Task(GeneratedComet, None),
     "mnist-dialog": Task(MnistDialog, accuracy_in_detail),
     "mnist-dialog-published": Task(PublishedMnistDialog, accuracy_in_detail),
     "jsonl": Task(Jsonl, accuracy),

@@ -13,10 +13,11 @@ CALL_PREFIX, STATUS_PREFIX, INFO_PREFIX = "API_CALL_TYPE.", "API_STATUS.", "[Mem
 NO_CALL = "None"  # the assistant asks which photo is meant
 
 Nothing = tuple[()]  # the files write an empty object as [] too
+SlotValues = dict[str, str | int | list[str | None]] | Nothing
 
 
 class _UserAttributes(Struct):
-    slot_values: dict[str, str | int | list[str | None]] | Nothing = {}
+    slot_values: SlotValues = {}
     request_slots: list[str] | dict[str, None] = []
     memories: tuple[int, ...] = ()
 
@@ -85,6 +86,13 @@ def format_dialog(dialog: Dialog) -> Any:
     return msgspec.to_builtins(record)
 
 
+def tidy_slots(values: SlotValues) -> dict[str, str | tuple[str, ...]]:
+    return {
+        name: tuple(item for item in value if item) if isinstance(value, list) else str(value)
+        for name, value in dict(values).items()
+    }
+
+
 def _mentioned(turns: Sequence[Turn]) -> list[int]:
     parts = [part.memories for turn in turns for part in (turn.call, turn.result) if part]
     return sorted({memory for ids in (*parts, *(turn.shown for turn in turns)) for memory in ids})
@@ -112,11 +120,7 @@ def _turn(entry: _Turn) -> Turn:
 
 
 def _call(call_type: str, said: _UserAttributes) -> Call:
-    slots = {
-        name: tuple(item for item in value if item) if isinstance(value, list) else str(value)
-        for name, value in dict(said.slot_values).items()
-    }
-    return Call(call_type, slots, tuple(said.request_slots), said.memories)
+    return Call(call_type, tidy_slots(said.slot_values), tuple(said.request_slots), said.memories)
 
 
 def _result(entry: _Result) -> Result:
