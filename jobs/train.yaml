@@ -25,10 +25,10 @@ optimizer:
   betas: [0.9, 0.98]
   warmup_steps: 20
   decay: linear
-steps: 500
+steps: 300
 batch_size: 4
 seed: 0
 workers: null  # one for each GPU, or one if there is none
 zero: 1
 precision: fp32
-checkpoint_every: 250
+checkpoint_every: 100

@@ -58,8 +58,8 @@ def test_concurrent_answers_and_their_metrics(
         "ray_seesay_time_to_first_token_seconds_count": 8,
         "ray_seesay_generation_tokens_total": tokens,
     }.items() <= metrics.items()
-    longest = max(reply["tokens"] for reply in replies)
-    assert metrics["ray_seesay_batch_size_count"] >= longest  # a step for each token
+    # An answer takes part in a step for each token, and in one more if it ends by itself.
+    assert tokens <= metrics["ray_seesay_batch_size_sum"] <= tokens + len(replies)
 
 
 def test_faults_are_found_before_ray_starts(model_folder, tmp_path, monkeypatch):

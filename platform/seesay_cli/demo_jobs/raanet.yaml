@@ -15,4 +15,5 @@ optimizer:
   warmup_steps: 50
 steps: 2000
 batch_size: 32
+zero: 2
 checkpoint_every: 500
