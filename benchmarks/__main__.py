@@ -12,7 +12,7 @@ import torch
 from benchmarks.harness import Options, Result
 from seesay.errors import SeesayError
 
-ON_GPU = ["kernel", "train", "rank", "generate"]
+ON_GPU = ["kernel", "rank", "generate", "train"]
 NAMES = [*ON_GPU, "shards"]
 
 

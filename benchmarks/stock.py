@@ -136,7 +136,7 @@ class Stock(nn.Module):
             queries = x
 
         text = self.t5.shared(batch.prompt[:, count:].clamp(min=0))
-        embedded = torch.cat([rest.to_t5(queries) * rest.embedding_size, text], dim=1)
+        embedded = torch.cat([rest.to_t5(queries) * rest.prefix_scale, text], dim=1)
         return {"inputs_embeds": embedded, "attention_mask": batch.prompt != PAD}
 
     @torch.no_grad()

@@ -201,7 +201,7 @@ def _(sees: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 
 def _runs(firsts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-    """For each n, `counts[n]` numbers from `firsts[n]` on. Gives each number's n, and the number."""
+    """For each n, `counts[n]` numbers from `firsts[n]` on. Gives their n, and the numbers."""
     owners = torch.repeat_interleave(counts)
     return owners, (firsts + counts - counts.cumsum(0))[owners] + _arange(len(owners), owners)
 

@@ -37,7 +37,7 @@ class Size(NamedTuple):
     overrides: tuple[str, ...] = ()
 
 
-FULL = Size(MnistDialog(grid=2, train=10_000, val=0, test=100, dialogs_per_image=3))
+FULL = Size(MnistDialog(grid=2, train=12_000, val=0, test=100, dialogs_per_image=3))
 QUICK = Size(
     MnistDialog(grid=2, train=200, val=0, test=8, dialogs_per_image=1),
     ("steps=12", "optimizer.warmup_steps=2"),

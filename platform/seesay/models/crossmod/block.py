@@ -28,6 +28,9 @@ class Group(nn.Module):
         )
         self.cross_attention_norm = nn.LayerNorm(width)
         self.cross_attention = CrossAttention(width, heads, config.dropout)
+        # At PyTorch's smaller default, the picture is a whisper beside the text, and learnt late.
+        nn.init.kaiming_normal_(self.cross_attention.project_source.weight)
+        nn.init.kaiming_normal_(self.cross_attention.output.weight)
         self.feed_forward = nn.Sequential(
             nn.LayerNorm(width),
             nn.Linear(width, config.feed_forward),

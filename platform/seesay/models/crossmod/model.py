@@ -27,6 +27,8 @@ from seesay.models.t5.scoring import score_candidates
 from seesay.models.t5.vocabulary import Vocabulary
 
 SHAPE_FILE, TOKENIZER_FILE = "t5.json", "tokenizer.json"
+# The queries enter T5 this much larger than its words, so that its layers do not drown them out.
+PREFIX_GAIN = 10
 
 
 class CrossMod(DialogModel):
@@ -61,8 +63,7 @@ class CrossMod(DialogModel):
         self.to_t5 = nn.Sequential(
             nn.LayerNorm(config.width), nn.Linear(config.width, t5.shape.width)
         )
-        # T5's embeddings are far from unit size, and the queries must be heard among them.
-        self.register_buffer("embedding_size", torch.ones(()))
+        self.register_buffer("prefix_scale", torch.ones(()))
 
     @classmethod
     def create(cls, config: CrossModConfig, corpus: Corpus) -> Self:
@@ -71,7 +72,7 @@ class CrossMod(DialogModel):
         vocabulary = Vocabulary.adapt(tokenizer, texts)
         t5 = pretrained.convert(source, config.dropout, min_vocabulary=len(vocabulary))
         model = cls(config, corpus.features, t5, vocabulary)
-        model.embedding_size = t5.embedding.weight.detach().std()
+        model.prefix_scale = PREFIX_GAIN * t5.embedding.weight.detach().std()
         model.context.standardize.fit(corpus.sample(SAMPLE_DIALOGS), config.feature)
         return model
 
@@ -133,5 +134,5 @@ class CrossMod(DialogModel):
         queries = self.utterance_block(
             inputs.utterance.embed(words, queries), inputs.utterance, graph
         )
-        prefix = self.to_t5(queries) * self.embedding_size
+        prefix = self.to_t5(queries) * self.prefix_scale
         return self.t5.encode(inputs.prompt.embed(embedded, prefix), inputs.prompt)
