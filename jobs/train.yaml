@@ -20,12 +20,12 @@ model:
   t5_history_turns: 0
 dropout: 0
 optimizer:
-  learning_rate: 2.0e-3
-  rate_factors: {t5: 0.1}
+  learning_rate: 1.0e-3
+  rate_factors: {t5: 0}  # frozen, which learns more in so short a run
   betas: [0.9, 0.98]
   warmup_steps: 20
   decay: linear
-steps: 300
+steps: 400
 batch_size: 4
 seed: 0
 workers: null  # one for each GPU, or one if there is none

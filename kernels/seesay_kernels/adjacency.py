@@ -116,18 +116,25 @@ class Adjacency:
     def from_parents(cls, parents: Tensor) -> Self:
         """A node of a forest sees itself and its ancestors. A root's parent is -1."""
         parents = _indices("parents", parents, -1, len(parents))
-        nodes = ancestors = _arange(len(parents), parents)
+        size = len(parents)
+        nodes = _arange(size, parents)
         if (parents >= nodes).any():
             raise ValueError("parents must come before their children")
-        edges = [(nodes, ancestors)]
-        while len(nodes):
-            ancestors = parents[ancestors]
-            climbing = (ancestors >= 0).nonzero()[:, 0]
-            nodes, ancestors = nodes[climbing], ancestors[climbing]
-            edges.append((nodes, ancestors))
-        queries, keys = (torch.cat(ends) for ends in zip(*edges, strict=True))
-        size = len(parents)
-        return cls._from_words(queries, keys // TILE, 1 << keys % TILE, size, size)
+
+        # By doubling: each node's ancestors in its own strip, and the nearest one outside.
+        near, outside = 1 << nodes % TILE, parents
+        for _ in range(TILE.bit_length() - 1):
+            hop = torch.where(outside // TILE == nodes // TILE, outside, nodes)
+            near, outside = near | near[hop], outside[hop]
+
+        # Then all nodes climb together, a strip at a time.
+        steps = [(nodes, nodes)]
+        while len(steps[-1][0]):
+            climbers, ancestors = steps[-1]
+            going_on = (outside[ancestors] >= 0).nonzero()[:, 0]
+            steps.append((climbers[going_on], outside[ancestors[going_on]]))
+        queries, ancestors = (torch.cat(ends) for ends in zip(*steps, strict=True))
+        return cls._from_words(queries, ancestors // TILE, near[ancestors], size, size)
 
     @classmethod
     def _from_words(

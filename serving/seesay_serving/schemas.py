@@ -4,7 +4,7 @@ import base64
 import re
 from typing import Annotated
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from seesay.errors import SeesayError
 
@@ -12,6 +12,7 @@ MAX_BODY_BYTES = 16 * 2**20
 MAX_TEXT_CHARACTERS = 1000
 MAX_HISTORY_TURNS = 64
 MAX_OPTIONS = 256
+MAX_OPTIONS_CHARACTERS = 20_000  # all together: VisDial's 100 options have about 2,000
 
 Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
 
@@ -43,6 +44,13 @@ class AnswerRequest(Body):
 
 class RankRequest(AnswerRequest):
     options: list[Text] = Field(min_length=1, max_length=MAX_OPTIONS)
+
+    @field_validator("options")
+    @classmethod
+    def _short_enough(cls, options: list[str]) -> list[str]:
+        if sum(map(len, options)) > MAX_OPTIONS_CHARACTERS:
+            raise ValueError(f"together they have over {MAX_OPTIONS_CHARACTERS} characters")
+        return options
 
 
 class AnswerReply(BaseModel):

@@ -64,9 +64,10 @@ def test_from_segments(generator, queries, keys, segments, contiguous, causal):
     assert_is(adjacency, (sees.tril() if causal else sees)[None])
 
 
-@given(generators, lengths)
-def test_from_parents(generator, size):
-    parents = [int(torch.randint(-1, node, (), generator=generator)) for node in range(size)]
+@given(generators, lengths, st.sampled_from([1, 3, 200]))
+def test_from_parents(generator, size, farthest):
+    gaps = torch.randint(farthest, (size,), generator=generator) + 1
+    parents = (torch.arange(size) - gaps).clamp(min=-1).tolist()
     sees = torch.eye(size, dtype=torch.bool)
     for node, parent in enumerate(parents):
         if parent >= 0:

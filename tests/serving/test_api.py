@@ -82,6 +82,7 @@ def test_an_unreadable_image_is_a_400_and_a_path_is_not_opened(client, pictures,
         ({"history": [{"question": "q", "answer": "a"}] * 65}, "at most 64"),
         ({"options": []}, "options"),
         ({"options": ["a"] * 257}, "at most 256"),
+        ({"options": ["a" * 1000] * 21}, "over 20000 characters"),
         ({"image": None}, "image"),
     ],
 )

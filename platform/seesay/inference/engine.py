@@ -14,7 +14,7 @@ from seesay.inference.generation import MAX_TOKENS, Generator
 from seesay.inference.ranking import rank
 from seesay.models.protocol import DialogModel
 
-RANK_BATCH_OPTIONS = 1600
+RANK_BATCH_CHARACTERS = 32_000  # about 12 of VisDial's turns
 STALL_S = 120
 
 
@@ -106,7 +106,7 @@ class Engine:
                 room = self._generator.room
                 now = len(self._to_answer) <= room or self._generator.wants_prompts
                 joining = _take(self._to_answer, room if now else 0, lambda request: 1)
-                ranked = _take(self._to_rank, RANK_BATCH_OPTIONS, lambda r: len(r.options))
+                ranked = _take(self._to_rank, RANK_BATCH_CHARACTERS, _ranking_size)
             _isolating_faults(self._admit, joining)
             self._step()
             _isolating_faults(self._rank, ranked)
@@ -146,6 +146,10 @@ def _take(queue: deque[Request], room: int, size: Callable[[Request], int]) -> l
             taken.append(request)
             room -= size(request)
     return taken
+
+
+def _ranking_size(request: Request) -> int:
+    return sum(map(len, request.options)) + 500  # its prompt costs something too
 
 
 def _isolating_faults(work: Callable[[list[Request]], None], requests: list[Request]) -> None:

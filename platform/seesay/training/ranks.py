@@ -6,6 +6,7 @@ seconds on importing torch. The controller imports this module, so it leaves tor
 
 import os
 import socket
+import uuid
 from typing import TYPE_CHECKING
 
 import ray
@@ -38,9 +39,30 @@ def join() -> "torch.device":
     host = ray.util.get_node_ip_address()
     if host == "127.0.0.1":
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
+        store = _file_store(ranks)
+    else:
+        store = _tcp_store(host, rank, ranks)
     # For DeepSpeed, which takes LOCAL_RANK for the device's index.
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(device.index or 0))
     os.environ["DS_ACCELERATOR"] = device.type
+
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    backend = "nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
+    return device
+
+
+def _file_store(ranks: int) -> "torch.distributed.Store":
+    """For one machine. A TCP store would ask the DNS server for the name of 127.0.0.1."""
+    from torch.distributed import FileStore
+
+    folder = ray.get_runtime_context().get_temp_dir()
+    return FileStore(broadcast_from_rank_zero(f"{folder}/ranks-{uuid.uuid4()}"), ranks)
+
+
+def _tcp_store(host: str, rank: int, ranks: int) -> "torch.distributed.Store":
+    from torch.distributed import TCPStore
 
     port, listener = 0, None
     if rank == 0:
@@ -48,9 +70,4 @@ def join() -> "torch.device":
         server = socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
         port, listener = server.getsockname()[1], server.detach()
     host, port = broadcast_from_rank_zero((host, port))
-    store = distributed.TCPStore(host, port, ranks, rank == 0, master_listen_fd=listener)
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
-    backend = "nccl" if device.type == "cuda" else "gloo"
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
-    return device
+    return TCPStore(host, port, ranks, rank == 0, master_listen_fd=listener)

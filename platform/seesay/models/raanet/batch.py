@@ -4,8 +4,7 @@ B dialogs, R rounds asked of each, N rounds in all, T history sentences, L words
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,6 +12,7 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from seesay.dialog import Dialog, Prompt
+from seesay.models.packing import Movable
 from seesay.models.raanet.config import RaaNetConfig
 from seesay.models.raanet.vocabulary import END, START, Vocabulary
 
@@ -20,14 +20,7 @@ Words = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class Tensors:
-    def to(self, device: torch.device) -> Self:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return replace(self, **{k: v.to(device) for k, v in values.items() if hasattr(v, "to")})
-
-
-@dataclass(frozen=True)
-class Sentences(Tensors):
+class Sentences(Movable):
     """A table of sentences. Each distinct one is stored, and so encoded, once."""
 
     words: Tensor  # [distinct, L]
@@ -36,13 +29,13 @@ class Sentences(Tensors):
 
 
 @dataclass(frozen=True)
-class Regions(Tensors):
+class Regions(Movable):
     rows: Tensor  # [B, regions, width]
     real: Tensor  # [B, regions], False for padding
 
 
 @dataclass(frozen=True)
-class Rounds(Tensors):
+class Rounds(Movable):
     questions: Sentences
     history: Sentences  # the caption, then each question with its answer
     numbers: Tensor  # [B, R], from 0: round t reads history sentences 0 to t
@@ -52,14 +45,14 @@ class Rounds(Tensors):
 
 
 @dataclass(frozen=True)
-class Answers(Tensors):
+class Answers(Movable):
     inputs: Tensor  # [N, L]: the start token, then the words
     places: Tensor  # [targets], the real ones among the N·L
     outputs: Tensor  # [targets]: the words, then the end token
 
 
 @dataclass(frozen=True)
-class RaaNetBatch(Tensors):
+class RaaNetBatch(Movable):
     rounds: Rounds
     answers: Answers
     targets: int
