@@ -26,7 +26,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("name", choices=[*NAMES, "gpu"], help=f"gpu runs {', '.join(ON_GPU)}")
     parser.add_argument("--dialogs", type=Path, metavar="FILE", help="take text from VisDial")
-    parser.add_argument("--cases", default="", metavar="START", help="only cases that start so")
+    parser.add_argument(
+        "--cases", default="", metavar="START", help="of kernel or shards: some cases"
+    )
     parser.add_argument("--tiny", action="store_true", help="only show that it runs")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     args = parser.parse_args()

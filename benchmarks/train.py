@@ -35,20 +35,17 @@ def run(options: Options) -> Iterator[Result]:
             ours(batch.to(options.device)).backward()
     ours.zero_grad()
 
-    for case in ["eager", "compiled"] if options.device.type == "cuda" else ["eager"]:
-        if not case.startswith(options.cases):
-            continue
-        if case == "compiled":
-            ours.compile_layers()
+    our_cost = _step_cost(ours, packed, options)
+    details = {
+        "turns_per_s": round(turns / our_cost.seconds, 1),
+        "tflops": round(counter.get_total_flops() / STEPS / our_cost.seconds / 1e12, 3),
+    }
+    for mode in ["eager", "compiled"] if options.device.type == "cuda" else ["eager"]:
+        if mode == "compiled":
             stock.compile_layers()
-        our_cost = _step_cost(ours, packed, options)
-        details = {
-            "turns_per_s": round(turns / our_cost.seconds, 1),
-            "tflops": round(counter.get_total_flops() / STEPS / our_cost.seconds / 1e12, 3),
-        }
         for peer, batches in padded.items():
-            cost = _step_cost(stock, batches, options)
-            yield compare(f"train {case}, {turns} turns a step", peer, our_cost, cost, **details)
+            case = f"train, {turns} turns a step, peer {mode}"
+            yield compare(case, peer, our_cost, _step_cost(stock, batches, options), **details)
 
 
 def _step_cost(model: Any, batches: Sequence[Batch], options: Options) -> Cost:

@@ -16,8 +16,6 @@ from seesay_kernels import bits, dropout
 
 TILE = tl.constexpr(bits.TILE)
 INTERPRETED = tl.constexpr(triton.knobs.runtime.interpret)
-# Six bf16 products give fp32's accuracy on the tensor cores, in less shared memory than TF32.
-FP32_PRODUCT = tl.constexpr("ieee" if INTERPRETED else "bf16x6")
 LOG2_E = tl.constexpr(math.log2(math.e))
 MULTIPLIER_0, MULTIPLIER_1 = map(tl.constexpr, dropout.MULTIPLIERS)
 
@@ -71,7 +69,10 @@ def _store(X, x, batch, head, strip, count, heads, SIZE: tl.constexpr):
 
 @triton.jit
 def _dot(a, b, total=None):
-    return tl.dot(a.to(b.dtype), b, total, input_precision=FP32_PRODUCT)
+    # Three TF32 products give fp32's accuracy on the tensor cores. So do six in bf16, with which
+    # large heads still fit an A100's shared memory. Half precision ignores the choice.
+    LARGE: tl.constexpr = b.shape[0] * b.shape[1] > TILE * TILE and not INTERPRETED
+    return tl.dot(a.to(b.dtype), b, total, input_precision="bf16x6" if LARGE else "tf32x3")
 
 
 @triton.jit

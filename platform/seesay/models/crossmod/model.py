@@ -117,11 +117,6 @@ class CrossMod(DialogModel):
     def text(self, tokens: Sequence[int]) -> str:
         return self.vocabulary.decode(tokens)
 
-    def compile_layers(self) -> None:
-        blocks = self.history_block.groups, self.utterance_block.groups
-        for layer in chain(*blocks, self.t5.encoder.layers, self.t5.decoder.layers):
-            layer.compile(dynamic=True)
-
     def _read(self, inputs: Inputs) -> Tensor:
         """The T5 encoder's output for every prompt: [1, T, T5's width]"""
         embedded = self.t5.embedding(inputs.words)
