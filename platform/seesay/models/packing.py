@@ -33,9 +33,14 @@ def pack(sequences: Sequence[Sequence[int]], *, causal: bool = False) -> tuple[P
     """Each token sees its own sequence. Also gives that sequence's index for each token."""
     lengths = torch.tensor([len(sequence) for sequence in sequences], dtype=torch.int64)
     owners = torch.repeat_interleave(lengths)
-    positions = torch.arange(len(owners)) - (lengths.cumsum(0) - lengths)[owners]
+    positions = places_in_sequences(owners, lengths)
     adjacency = Adjacency.from_segments(owners, causal=causal)
     return Packed(concatenate(sequences), positions.int()[None], adjacency), owners
+
+
+def places_in_sequences(owners: Tensor, lengths: Tensor) -> Tensor:
+    """Each packed token's place in its own sequence, from 0."""
+    return torch.arange(len(owners)) - (lengths.cumsum(0) - lengths)[owners]
 
 
 def concatenate(sequences: Sequence[Sequence[int]]) -> Tensor:

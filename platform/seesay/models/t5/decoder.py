@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from seesay.models.attention import Cache
+from seesay.models.packing import places_in_sequences
 from seesay.models.t5.model import T5
 from seesay.models.t5.vocabulary import Vocabulary
 from seesay_kernels import Adjacency
@@ -33,7 +34,7 @@ class T5Decoder:
     def start(self, slots: Sequence[int], encoded: Encoded) -> None:
         lengths = encoded.prompts.bincount(minlength=len(slots))
         self._reserve(int(lengths.max()))
-        places = torch.arange(len(encoded.prompts)) - (lengths.cumsum(0) - lengths)[encoded.prompts]
+        places = places_in_sequences(encoded.prompts, lengths)
         rows, places = torch.stack([torch.tensor(slots)[encoded.prompts], places]).to(
             self.cache.device
         )
