@@ -19,7 +19,7 @@ def run(options: Options) -> Iterator[Result]:
     ours, stock, dialogs = twins(options, 64, option_count=1)
     # Requests come from many users, so no two share a picture.
     turns = [every_turn([dialog])[n % 10] for n, dialog in enumerate(dialogs)]
-    answers = [dialog.turns[n].answer or "" for dialog, n in turns]
+    answers = [prompt.turn.answer or "" for prompt in turns]
     tokens = ours.vocabulary.encode(answers)
     everything = [(turn, len(tokens[text]) + 1) for turn, text in zip(turns, answers, strict=True)]
 

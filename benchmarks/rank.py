@@ -17,7 +17,7 @@ def run(options: Options) -> Iterator[Result]:
     on_gpu = options.device.type == "cuda"
     ours, stock, dialogs = twins(options, 4 if on_gpu else 1)
     turns = every_turn(dialogs)[:: 1 if on_gpu else 3]
-    candidates = [dialog.turns[n].options for dialog, n in turns]
+    candidates = [prompt.turn.options for prompt in turns]
 
     def in_batches(score: Scorer, size: int) -> list[list[float]]:
         batches = [slice(start, start + size) for start in range(0, len(turns), size)]

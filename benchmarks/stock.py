@@ -95,7 +95,7 @@ class Stock(nn.Module):
     def collate(self, prompts: Sequence[Prompt]) -> PaddedBatch:
         collator, tokens = self.collator, self.collator.sentences(prompts)
         history, utterance, prompt = zip(*(collator.texts(p, tokens) for p in prompts), strict=True)
-        answers = [tokens[dialog.turns[n].answer or ""] for dialog, n in prompts]
+        answers = [tokens[prompt.turn.answer or ""] for prompt in prompts]
         return PaddedBatch(
             torch.from_numpy(np.stack([p.dialog.features["patches"] for p in prompts])),
             padded([tokens[p.dialog.caption] for p in prompts]),

@@ -1,7 +1,7 @@
 """The one record that every reader gives and every model takes."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -87,6 +87,17 @@ class Prompt(NamedTuple):
 
     dialog: Dialog
     round: int  # from 0
+    after_call: bool = False  # the turn's call has been made: the model reads it and its result
+
+    @property
+    def turn(self) -> Turn:
+        return self.dialog.turns[self.round]
+
+    def following(self, call: Call | None, result: Result | None) -> "Prompt":
+        """The prompt for the reply, once `call` has given `result`."""
+        turn = replace(self.turn, call=call, result=result)
+        dialog = replace(self.dialog, turns=(*self.dialog.turns[: self.round], turn))
+        return Prompt(dialog, self.round, after_call=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -107,7 +107,7 @@ def _rank_options(
     model: DialogModel, prompts: Iterator[Prompt], batch_size: int
 ) -> Iterator[tuple[Prompt, list[int]]]:
     while batch := list(islice(prompts, batch_size)):
-        turns = [dialog.turns[n] for dialog, n in batch]
+        turns = [prompt.turn for prompt in batch]
         scored = rank(model, batch, [turn.options for turn in turns])
         for prompt, turn, scores in zip(batch, turns, scored, strict=True):
             if any(map(isnan, scores)):

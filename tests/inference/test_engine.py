@@ -38,7 +38,10 @@ class Gate:
 def test_generation_is_that_of_transformers_for_any_number_of_slots(talkative):
     ours, stock, prompts = talkative
     inputs = stock.t5_inputs(stock.collate(prompts).to(stock.device))
-    expected = [ours.text(row) for row in stock.t5.generate(**inputs, max_new_tokens=8).tolist()]
+    expected = [
+        ours.vocabulary.decode(row)
+        for row in stock.t5.generate(**inputs, max_new_tokens=8).tolist()
+    ]
     assert len({len(answer.split()) for answer in expected}) > 1
     for slots in (1, 7, 64):
         assert generate(ours, iter(prompts), slots, max_tokens=8) == expected

@@ -52,7 +52,7 @@ def test_tree_scores_equal_option_by_option_scores(twins, monkeypatch):
     monkeypatch.setattr("seesay.models.t5.scoring.HEAD_ROWS", 100)
     ours, stock, dialogs = twins
     prompts = [Prompt(dialogs[0], 0), Prompt(dialogs[1], 7), Prompt(dialogs[0], 9)]
-    options = [[*dialog.turns[n].options[: 30 + n], "", "w1", "w1"] for dialog, n in prompts]
+    options = [[*p.turn.options[: 30 + p.round], "", "w1", "w1"] for p in prompts]
     for found, prompt, texts in zip(rank(ours, prompts, options), prompts, options, strict=True):
         close(found, stock.score([prompt], [texts])[0])
         assert found[-1] == found[-2]

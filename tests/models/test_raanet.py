@@ -85,7 +85,7 @@ def literal_log_likelihood(model, dialog, t, answer):
 def test_all_rounds_at_once_follow_the_equations(round_embedding):
     model = tiny_raanet(CORPUS, round_embedding=round_embedding)
     prompts = PROMPTS[::-3] + PROMPTS[::2]  # out of order, interleaved, some twice
-    expected = torch.stack([literal_joint_embedding(model, *prompt) for prompt in prompts])
+    expected = torch.stack([literal_joint_embedding(model, *prompt[:2]) for prompt in prompts])
     torch.testing.assert_close(model.encode(prompts), expected)
 
 

@@ -129,7 +129,8 @@ class Engine:
             return
         for draft in finished:
             waited_s = (draft.first_token_at or 0) - draft.key.asked_at
-            draft.key.settle(Answer(self._model.text(draft.tokens), len(draft.tokens), waited_s))
+            text = self._model.read(draft.prompt, draft.tokens).answer or ""
+            draft.key.settle(Answer(text, len(draft.tokens), waited_s))
 
     def _rank(self, requests: list[Request]) -> None:
         self._on_step(len(requests))

@@ -21,6 +21,7 @@ class Draft(Generic[Key]):
     """An answer in the making."""
 
     key: Key  # whatever the caller knows it by
+    prompt: Prompt
     max_tokens: int
     tokens: list[int] = field(default_factory=list)
     first_token_at: float | None = None  # by `time.monotonic`
@@ -45,7 +46,7 @@ class Generator(Generic[Key]):
     def admit(self, prompts: Sequence[Prompt], keys: Sequence[Key]) -> list[Draft[Key]]:
         slots = [slot for slot in range(self.slots) if slot not in self.drafts][: len(prompts)]
         self.decoder.start(slots, self.model.encode(prompts))
-        drafts = [Draft(key, self.max_tokens) for key in keys]
+        drafts = [Draft(*pair, self.max_tokens) for pair in zip(keys, prompts, strict=True)]
         self.drafts.update(zip(slots, drafts, strict=True))
         return drafts
 
@@ -77,4 +78,5 @@ def generate(
             generator.admit(list(joining.values()), list(joining))
         if not generator.drafts:
             return [answers[n] for n in range(len(answers))]
-        answers |= {draft.key: model.text(draft.tokens) for draft in generator.step()}
+        for draft in generator.step():
+            answers[draft.key] = model.read(draft.prompt, draft.tokens).answer or ""

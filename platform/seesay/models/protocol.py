@@ -1,14 +1,16 @@
 """All that training, evaluation and serving know of a model."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Protocol, Self
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 import torch
 from torch import Tensor, nn
 
-from seesay.dialog import Dialog, FeatureSpec, Prompt
+from seesay.dialog import Dialog, FeatureSpec, Prompt, Turn
+from seesay.models.settings import ModelConfig
 
 
 class Corpus(Protocol):
@@ -50,12 +52,33 @@ class Decoder(Protocol):
     def step(self, slots: Sequence[int], tokens: Sequence[int]) -> Tensor:
         """Feed each slot its latest token. Gives the logits of the next: [slots, vocabulary]."""
 
+    def fork(self, sources: Sequence[int], slots: Sequence[int]) -> None:
+        """All at once, each of `slots` takes over the answer so far of its source slot."""
+
+
+class Look(NamedTuple):
+    """Where in a picture one stage of a model looked."""
+
+    stage: str
+    feature: str
+    weights: list[float]  # one for each of the feature's rows
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """What a model attended to for one prompt. Each set of weights adds up to 1, or is empty."""
+
+    looks: list[Look] = field(default_factory=list)
+    history: list[float] = field(default_factory=list)  # the caption, then each earlier turn
+    memories: dict[str, dict[int, float]] = field(default_factory=dict)  # by stage, then by id
+
 
 class DialogModel(nn.Module, ABC):
-    Config: ClassVar[type]  # a dataclass of JSON values with a `dropout`: a job file's `model`
+    Config: ClassVar[type[ModelConfig]]  # a dataclass of JSON values: a job file's `model`
 
     config: Any
     features: Mapping[str, FeatureSpec]  # those that the model reads
+    protocol: str | None = None  # COMET's joint, official or end-to-end; None if it makes no calls
 
     @classmethod
     @abstractmethod
@@ -71,9 +94,18 @@ class DialogModel(nn.Module, ABC):
     def save_assets(self, folder: Path) -> None:
         """Write what `restore` needs besides config and weights, such as the tokenizer."""
 
+    def examples(self, dialog: Dialog) -> list[Prompt]:
+        """The turns that the model learns from."""
+        dense = self.config.objective == "relevance"
+        return [
+            Prompt(dialog, n)
+            for n, turn in enumerate(dialog.turns)
+            if (any(turn.relevance) if dense else turn.answer is not None)
+        ]
+
     @abstractmethod
     def collate(self, dialogs: Sequence[Dialog]) -> Batch:
-        """Every answered turn of `dialogs`, on the CPU. It reads no weights."""
+        """The `examples` of `dialogs`, which must have some, on the CPU. It reads no weights."""
 
     @abstractmethod
     def forward(self, batch: Any) -> Tensor:
@@ -87,12 +119,35 @@ class DialogModel(nn.Module, ABC):
     def score(self, encoded: Any, options: Sequence[Sequence[str]]) -> list[Tensor]:
         """For each encoded prompt, a score for each of its options. Higher is better."""
 
+    @property
+    def writes(self) -> bool:
+        """False for a model that can only score options. Its `decoder` says why."""
+        return True
+
     @abstractmethod
     def decoder(self, slots: int, max_tokens: int) -> Decoder: ...
 
+    def allowed(self, prompt: Prompt, tokens: Sequence[int]) -> Sequence[int] | None:
+        """The only tokens that may follow those written so far, or None if any may."""
+        return None
+
     @abstractmethod
-    def text(self, tokens: Sequence[int]) -> str:
-        """The answer that generated tokens spell."""
+    def read(self, prompt: Prompt, tokens: Sequence[int]) -> Turn:
+        """The turn that generated tokens spell, also when they are not yet all there.
+
+        Its answer is None if the model must first be told what its call finds.
+        """
+
+    def dropped_turns(self, prompt: Prompt) -> int:
+        """How many of the oldest turns the model has no room for."""
+        return 0
+
+    def explain(self, prompt: Prompt) -> Explanation:
+        return Explanation()
+
+    def layers(self) -> Iterable[nn.Module]:
+        """The modules whose activations are worth computing twice to save memory."""
+        return ()
 
     @property
     def device(self) -> torch.device:

@@ -20,14 +20,16 @@ class OptimizerConfig:
     weight_decay: float = 0.0  # of matrices only
     clip_norm: float = 1.0
     warmup_steps: int = 0
-    decay: Literal["linear", "cosine", "none"] = "linear"
+    warmup_from: float = 0.0  # the rate at which the warm-up starts
+    decay: Literal["linear", "cosine", "halving", "none"] = "linear"
+    halve_every: int = 1000  # steps
 
     def __post_init__(self) -> None:
-        for name in ("learning_rate", "epsilon", "clip_norm"):
+        for name in ("learning_rate", "epsilon", "clip_norm", "halve_every"):
             if not 0 < getattr(self, name) < math.inf:
                 raise ValueError(f"{name} must be above 0, not {getattr(self, name)}")
-        if not all(n >= 0 for n in (self.weight_decay, self.warmup_steps)):
-            raise ValueError("weight_decay and warmup_steps cannot be below 0")
+        if not all(n >= 0 for n in (self.weight_decay, self.warmup_steps, self.warmup_from)):
+            raise ValueError("weight_decay, warmup_steps and warmup_from cannot be below 0")
         if not all(factor >= 0 for factor in self.rate_factors.values()):
             raise ValueError(f"rate_factors cannot be below 0, as in {self.rate_factors}")
         if not all(0 <= beta < 1 for beta in self.betas):
@@ -36,7 +38,10 @@ class OptimizerConfig:
     def rate(self, step: int, steps: int) -> float:
         """The learning rate of step `step` of `steps`, counted from 1."""
         if step <= self.warmup_steps:
-            return self.learning_rate * step / self.warmup_steps
+            rise = self.learning_rate - self.warmup_from
+            return self.warmup_from + rise * step / self.warmup_steps
+        if self.decay == "halving":
+            return self.learning_rate * 0.5 ** ((step - 1) // self.halve_every)
         done = (step - 1 - self.warmup_steps) / (steps - self.warmup_steps)
         shares = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "none": 1}
         return self.learning_rate * shares[self.decay]

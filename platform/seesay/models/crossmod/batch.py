@@ -86,7 +86,7 @@ class Collator:
     def training_batch(self, prompts: Sequence[Prompt]) -> TrainingBatch:
         tokens = self.sentences(prompts)
         inputs, token_owners = self.inputs(prompts, tokens)
-        said = [tokens[dialog.turns[n].answer or ""] for dialog, n in prompts]
+        said = [tokens[prompt.turn.answer or ""] for prompt in prompts]
         answers, owners = pack([[self.vocabulary.start, *answer] for answer in said], causal=True)
         labels = concatenate([[*answer, self.vocabulary.end] for answer in said])
         return TrainingBatch(inputs, answers, Adjacency.from_segments(owners, token_owners), labels)

@@ -1,8 +1,10 @@
 from dataclasses import dataclass
 
+from seesay.models.settings import ModelConfig
+
 
 @dataclass(frozen=True)
-class CrossModConfig:
+class CrossModConfig(ModelConfig):
     """The defaults are the paper's sizes."""
 
     t5: str = "google/flan-t5-base"  # a name on the model hub, or a folder
@@ -12,7 +14,6 @@ class CrossModConfig:
     heads: int = 12
     feed_forward: int = 2560
     groups: int = 6  # of (self-attention, self-attention, cross-attention, feed-forward) a block
-    dropout: float = 0.1
     t5_history_turns: int | None = None  # T5 reads only so many earlier turns; the blocks read all
     max_history_tokens: int = 512  # the oldest turns are left out beyond this
     max_sentence_tokens: int = 256  # a caption, question or training answer is cut here

@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from seesay.dialog import Dialog, FeatureSpec, Prompt
+from seesay.dialog import Dialog, FeatureSpec, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.models.crossmod.batch import Collator, Inputs, TrainingBatch, sentences_of
 from seesay.models.crossmod.block import Block, Graph
@@ -114,8 +114,8 @@ class CrossMod(DialogModel):
     def decoder(self, slots: int, max_tokens: int) -> T5Decoder:
         return T5Decoder(self.t5, self.vocabulary, slots, max_tokens)
 
-    def text(self, tokens: Sequence[int]) -> str:
-        return self.vocabulary.decode(tokens)
+    def read(self, prompt: Prompt, tokens: Sequence[int]) -> Turn:
+        return Turn(prompt.turn.question, self.vocabulary.decode(tokens))
 
     def _read(self, inputs: Inputs) -> Tensor:
         """The T5 encoder's output for every prompt: [1, T, T5's width]"""

@@ -79,7 +79,7 @@ def pack_rounds(prompts: Sequence[Prompt], vocabulary: Vocabulary, config: RaaNe
     dialogs: list[Dialog] = []
     numbers: list[list[int]] = []
     places = []
-    for dialog, number in prompts:
+    for dialog, number, _ in prompts:
         row = rows.setdefault(id(dialog), len(rows))
         if row == len(dialogs):
             dialogs.append(dialog)

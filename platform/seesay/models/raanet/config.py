@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, fields
 
+from seesay.models.settings import ModelConfig
+
 
 @dataclass(frozen=True)
-class RaaNetConfig:
+class RaaNetConfig(ModelConfig):
     width: int = 512  # d, and the size of the LSTMs' states
     word_width: int = 300
     heads: int = 4
     head_width: int = 256
-    dropout: float = 0.1  # in the attention modules; 0 turns off `fusion_dropout` too
-    fusion_dropout: float = 0.5
+    fusion_dropout: float = 0.5  # `dropout` is the attention modules'; 0 there turns this off too
     local_features: str = "patches"
     global_features: str = "grid"
     round_embedding: bool = False  # as written, the equations ignore the order of the history

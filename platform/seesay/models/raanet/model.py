@@ -8,7 +8,7 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from seesay.dialog import Dialog, FeatureSpec, Prompt
+from seesay.dialog import Dialog, FeatureSpec, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.models.protocol import Corpus, DialogModel
 from seesay.models.raanet.batch import Answers, RaaNetBatch, pack_answers, pack_batch, pack_rounds
@@ -83,8 +83,8 @@ class RaaNet(DialogModel):
     def decoder(self, slots: int, max_tokens: int) -> "LstmDecoder":
         return LstmDecoder(self, slots)
 
-    def text(self, tokens: Sequence[int]) -> str:
-        return self.vocabulary.decode(tokens)
+    def read(self, prompt: Prompt, tokens: Sequence[int]) -> Turn:
+        return Turn(prompt.turn.question, self.vocabulary.decode(tokens))
 
     def _log_likelihoods(self, joint: Tensor, answers: Answers) -> Tensor:
         """Of each word of each answer, in fp32, and 0 for padding: [N, L]."""

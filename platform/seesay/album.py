@@ -1,0 +1,99 @@
+"""Runs an API call on a memory graph, by the rules of COMET's simulator.
+
+Where the simulator draws at random, this takes the first, so that a call has one result.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from seesay.dialog import Album, Call, Memory, Result, Turn
+
+Slots = Mapping[str, str | tuple[str, ...]]
+
+MOST_FOUND = 2
+RELATIVE_TIMES = ("right before", "right after", "on the same day")
+
+
+def run_call(album: Album, call: Call, earlier: Sequence[Turn]) -> Result:
+    if call.type == "SHARE":
+        return Result("SHARED", call.memories)
+    if call.type == "GET_INFO":
+        info = {
+            memory.id: _attributes(memory, call.request_slots) for memory in _named(album, call)
+        }
+        return Result("INFO_FOUND", tuple(info), info)
+    found = tuple(memory.id for memory in search(album, call, earlier)[:MOST_FOUND])
+    return Result("SEARCH_FOUND" if found else "SEARCH_NOT_FOUND", found)
+
+
+def search(album: Album, call: Call, earlier: Sequence[Turn]) -> list[Memory]:
+    """All that a SEARCH, REFINE_SEARCH or GET_RELATED call could show."""
+    if call.type == "GET_RELATED" and call.slots.get("time") in RELATIVE_TIMES:
+        return _around(album, call)
+    filters = _filters(album, call)
+    if call.type == "REFINE_SEARCH":
+        searches = [t.call for t in earlier if t.call and t.call.type in ("SEARCH", "GET_RELATED")]
+        filters |= _filters(album, searches[-1]) if searches else {}
+    seen = {*call.memories, *mentioned(earlier)} if call.type != "SEARCH" else set()
+    return [m for m in album.memories if m.id not in seen and _matches(m, filters)]
+
+
+def mentioned(turns: Sequence[Turn]) -> list[int]:
+    """The ids of the memories that `turns` speak of, by their first mention."""
+    ids: list[int] = []
+    for turn in turns:
+        ids += [memory for part in (turn.call, turn.result) if part for memory in part.memories]
+        ids += turn.shown
+    return list(dict.fromkeys(ids))
+
+
+def slot_values(memory: Memory) -> dict[str, tuple[str, ...]]:
+    """What a search can ask of a memory, for each slot that it has."""
+    values = {
+        "participant": memory.participants,
+        "location": (memory.location.get("place", ""),),
+        "activity": memory.activities,
+        "time": (memory.time[:4], memory.time[:7]),
+    }
+    return {name: found for name, found in values.items() if any(found)}
+
+
+def _named(album: Album, call: Call) -> list[Memory]:
+    by_id = {memory.id: memory for memory in album.memories}
+    return [by_id[memory] for memory in call.memories if memory in by_id]
+
+
+def _attributes(memory: Memory, names: Sequence[str]) -> dict[str, object]:
+    known = slot_values(memory) | {"time": memory.time, "location": memory.location}
+    return {name: known[name] for name in names if known.get(name)}
+
+
+def _filters(album: Album, call: Call) -> dict[str, str | tuple[str, ...]]:
+    filters = {name: value for name, value in call.slots.items() if value not in RELATIVE_TIMES}
+    for memory in _named(album, call)[:1] if call.type == "GET_RELATED" else ():
+        values = slot_values(memory)
+        shared = (
+            call.request_slots or [name for name in ("activity", *values) if name in values][:1]
+        )
+        filters = {name: values[name] for name in shared if name in values} | filters
+    return filters
+
+
+def _matches(memory: Memory, filters: Slots) -> bool:
+    values = slot_values(memory)
+    return all(_folded(wanted) <= _folded(values.get(name, ())) for name, wanted in filters.items())
+
+
+def _folded(values: str | tuple[str, ...]) -> set[str]:
+    return {value.casefold() for value in ([values] if isinstance(values, str) else values)}
+
+
+def _around(album: Album, call: Call) -> list[Memory]:
+    """The other memories of the event that the call's first memory belongs to."""
+    for event in (event for trip in album.trips for day in trip for event in day):
+        memories = [album.memories[position] for position in event]
+        for at, memory in enumerate(memories):
+            if memory.id in call.memories[:1]:
+                before, after = memories[:at], memories[at + 1 :]
+                sides = before, after, before + after
+                return sides[RELATIVE_TIMES.index(str(call.slots["time"]))]
+    return []
