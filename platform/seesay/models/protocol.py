@@ -138,6 +138,10 @@ class DialogModel(nn.Module, ABC):
         Its answer is None if the model must first be told what its call finds.
         """
 
+    def prompt_tokens(self, prompt: Prompt) -> int:
+        """How many tokens the model reads."""
+        return 0
+
     def dropped_turns(self, prompt: Prompt) -> int:
         """How many of the oldest turns the model has no room for."""
         return 0
