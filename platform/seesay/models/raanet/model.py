@@ -135,3 +135,7 @@ class LstmDecoder:
         states, last = model.answer_lstm(words, (self.hidden[:, rows], self.cell[:, rows]))
         self.hidden[:, rows], self.cell[:, rows] = last
         return model.head(states[:, 0])
+
+    def fork(self, sources: Sequence[int], slots: Sequence[int]) -> None:
+        for state in (self.hidden, self.cell):
+            state[:, list(slots)] = state[:, list(sources)]
