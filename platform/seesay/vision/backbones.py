@@ -70,7 +70,7 @@ class Convolutional(nn.Module):
 
 
 class Detector(nn.Module):
-    """DETR's most confident objects, best first."""
+    """DETR's most confident objects, best first, and their boxes."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
@@ -82,7 +82,11 @@ class Detector(nn.Module):
         found = self.model(pixels)
         confidence = found.logits.float().softmax(-1)[..., :-1].amax(-1)  # the last class is "none"
         best = confidence.topk(min(REGIONS, confidence.shape[1])).indices
-        return {"regions": torch.take_along_dim(found.last_hidden_state, best[..., None], dim=1)}
+        middle, size = torch.take_along_dim(found.pred_boxes, best[..., None], dim=1).chunk(2, -1)
+        return {
+            "regions": torch.take_along_dim(found.last_hidden_state, best[..., None], dim=1),
+            "boxes": torch.cat([middle - size / 2, middle + size / 2], -1).clamp(0, 1),
+        }
 
 
 BACKBONES: dict[str, type[nn.Module]] = {

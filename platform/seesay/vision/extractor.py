@@ -64,6 +64,19 @@ class Extractor:
                         features[position][name] = rows
         return features
 
+    @torch.inference_mode()
+    def boxes(self, image: ImageSource) -> dict[str, np.ndarray]:
+        """Where each feature's rows lie: [rows, 4] x0, y0, x1, y1 as shares of the upright picture.
+
+        Only regions need the picture, and a pass of their model.
+        """
+        boxes = {name: grid_boxes(*spec.grid or (1, 1)) for name, spec in self.specs.items()}
+        for recipe, outputs in self._outputs.items():
+            for name in (name for name, output in outputs.items() if output == "regions"):
+                pixels = self._pixels([_square(read_image(image), recipe)], recipe)
+                boxes[name] = self._models[recipe](pixels)["boxes"][0].cpu().numpy()
+        return boxes
+
     def _load(self, backbone: type[nn.Module], recipe: Recipe) -> nn.Module:
         with loading(recipe.name):
             if Path(recipe.name).is_dir() and resolve_revision(recipe.name) != recipe.revision:
@@ -83,6 +96,12 @@ class Extractor:
         pixels = torch.from_numpy(np.stack(squares)).to(self.device) / 255  # [B, S, S, 3]
         mean, std = pixels.new_tensor(recipe.mean), pixels.new_tensor(recipe.std)
         return ((pixels - mean) / std).permute(0, 3, 1, 2)
+
+
+def grid_boxes(down: int, across: int) -> np.ndarray:
+    """The cells of a grid in reading order, as shares of the picture: [down * across, 4]."""
+    y, x = np.divmod(np.arange(down * across), across)
+    return np.stack([x / across, y / down, (x + 1) / across, (y + 1) / down], axis=1)
 
 
 def _square(image: Image.Image, recipe: Recipe) -> np.ndarray:
