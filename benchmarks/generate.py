@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import islice
 
 import torch
 
@@ -10,7 +9,8 @@ from benchmarks.harness import Options, Result, compare, measure
 from benchmarks.models import every_turn, twins
 from benchmarks.stock import Stock
 from seesay.dialog import Prompt
-from seesay.inference.generation import Generator
+from seesay.inference.draft import Draft
+from seesay.inference.generation import Decoding, Generator
 
 Requests = Sequence[tuple[Prompt, int]]  # with the tokens to write, the end token among them
 
@@ -25,24 +25,17 @@ def run(options: Options) -> Iterator[Result]:
 
     for concurrent in (1, 16):
         requests = everything[: 10 if concurrent == 1 else None]
-        our_cost = measure(partial(_continuous, Generator(ours, concurrent), requests), options)
+        generator = Generator(ours, ours.decoder(concurrent, 64), concurrent, 64)
+        our_cost = measure(partial(_continuous, generator, requests), options)
         cost = measure(partial(_in_batches, stock, concurrent, requests), options)
         rate = round(len(requests) / our_cost.seconds, 1)
         case = f"generate, {concurrent} at a time"
         yield compare(case, "transformers", our_cost, cost, answers_per_s=rate)
 
 
-def _continuous(generator: Generator[int], requests: Requests) -> None:
+def _continuous(generator: Generator, requests: Requests) -> None:
     generator.decoder.end_token = -1  # random weights end at random
-    waiting = iter(requests)
-    while True:
-        if generator.wants_prompts and (joining := list(islice(waiting, generator.room))):
-            prompts, lengths = zip(*joining, strict=True)
-            for draft in generator.admit(prompts, lengths):
-                draft.max_tokens = draft.key
-        if not generator.drafts:
-            return
-        generator.step()
+    list(generator.run(Draft(generator.model, prompt, Decoding(n)) for prompt, n in requests))
 
 
 @torch.no_grad()

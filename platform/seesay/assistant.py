@@ -24,7 +24,8 @@ class Assistant:
     def answer(
         self, image: Picture, question: str, history: History = (), caption: str = ""
     ) -> str:
-        return generate(self.model, [self.prompt(image, question, history, caption)], slots=1)[0]
+        (turn,) = generate(self.model, [self.prompt(image, question, history, caption)])
+        return turn.answer or ""
 
     def rank(
         self,

@@ -62,7 +62,8 @@ def evaluate(
                     submit(prompt, ranks)
 
     if dialogs := list(filter(_written_rounds, data.texts())):
-        written = iter(generate(model, _prompts(data, _written_rounds, swap_images), batch_size))
+        turns = generate(model, _prompts(data, _written_rounds, swap_images), batch_size)
+        written = (turn.answer or "" for turn in turns)
         answers = [_by_turn(dialog, written) for dialog in dialogs]
         metrics = answer_metrics(dialogs, answers)
         for dialog, *_, right in marks(dialogs, answers):

@@ -31,11 +31,11 @@ class Service:
         self.metrics.first_token_s.observe(vision_s + answer.first_token_s)
         if answer.tokens:  # Ray's counters refuse 0
             self.metrics.tokens.inc(answer.tokens)
-        return AnswerReply(answer=answer.text, tokens=answer.tokens)
+        return AnswerReply(answer=answer.turn.answer or "", tokens=answer.tokens)
 
     async def rank(self, request: RankRequest) -> RankReply:
         prompt = await self._prompt(request)
-        scores = await asyncio.wrap_future(self.engine.rank(prompt, request.options))
+        scores, _ = await asyncio.wrap_future(self.engine.rank(prompt, request.options))
         best_first = sorted(range(len(scores)), key=lambda option: -scores[option])
         ranks = [best_first.index(option) + 1 for option in range(len(scores))]
         return RankReply(scores=scores, ranks=ranks)

@@ -8,7 +8,7 @@ from benchmarks.models import every_turn
 from seesay.dialog import Prompt
 from seesay.inference import engine as engine_module
 from seesay.inference.engine import Engine, Overloaded
-from seesay.inference.generation import generate
+from seesay.inference.generation import Decoding, generate
 from seesay.inference.ranking import rank
 
 
@@ -44,7 +44,7 @@ def test_generation_is_that_of_transformers_for_any_number_of_slots(talkative):
     ]
     assert len({len(answer.split()) for answer in expected}) > 1
     for slots in (1, 7, 64):
-        assert generate(ours, iter(prompts), slots, max_tokens=8) == expected
+        assert [t.answer for t in generate(ours, iter(prompts), slots, Decoding(8))] == expected
 
 
 def test_concurrent_requests_share_batches_and_equal_lone_ones(talkative):
@@ -54,9 +54,9 @@ def test_concurrent_requests_share_batches_and_equal_lone_ones(talkative):
     rankings = [engine.rank(prompt, ["w1", "w2 w3"]) for prompt in prompts[:5]]
     gate.opened.set()
     engine.close()
-    assert [future.result().text for future in answers] == generate(ours, prompts, 1, 8)
+    assert [future.result().turn for future in answers] == generate(ours, prompts, 1, Decoding(8))
     for prompt, future in zip(prompts, rankings, strict=False):
-        assert future.result() == pytest.approx(
+        assert future.result().scores == pytest.approx(
             rank(ours, [prompt], [["w1", "w2 w3"]])[0], abs=1e-4
         )
     assert 4 in gate.sizes

@@ -98,7 +98,8 @@ def test_a_new_model_learns_new_characters_and_survives_saving(tiny_t5, tmp_path
         model(batch).backward()
         optimizer.step()
     save_model(model, tmp_path / "model")
-    assert generate(load_model(tmp_path / "model"), [Prompt(d, 0) for d in dialogs]) == answers
+    turns = generate(load_model(tmp_path / "model"), [Prompt(d, 0) for d in dialogs])
+    assert [turn.answer for turn in turns] == answers
 
 
 def test_other_models_are_refused_by_name(tmp_path):

@@ -100,7 +100,7 @@ def raanet():
 
 def with_own_answers(model, dialogs):
     """Dialogs of one turn that the model gets right."""
-    answers = generate(model, [Prompt(dialog, 0) for dialog in dialogs])
+    answers = [turn.answer for turn in generate(model, [Prompt(dialog, 0) for dialog in dialogs])]
     return [
         replace(dialog, turns=(Turn(dialog.turns[0].question, answer, kind="count"),))
         for dialog, answer in zip(dialogs, answers, strict=True)

@@ -9,10 +9,15 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from seesay.dialog import Prompt
-from seesay.inference.generation import MAX_TOKENS, Generator
+import torch
+
+from seesay.dialog import Prompt, Turn
+from seesay.errors import SeesayError
+from seesay.inference.draft import Draft
+from seesay.inference.faults import isolating_faults
+from seesay.inference.generation import GREEDY, Decoding, Generator
 from seesay.inference.ranking import rank
-from seesay.models.protocol import DialogModel
+from seesay.models.protocol import DialogModel, Explanation
 
 RANK_BATCH_CHARACTERS = 32_000  # about 12 of VisDial's turns
 STALL_S = 120
@@ -23,17 +28,28 @@ class Overloaded(Exception):
 
 
 class Answer(NamedTuple):
-    text: str
-    tokens: int
+    turn: Turn
+    tokens: int  # those written, a call's included
+    prompt_tokens: int
+    cut_short: bool  # by `max_tokens`
+    queue_s: float
     first_token_s: float  # from when it was asked for
 
 
-@dataclass
+class Ranking(NamedTuple):
+    scores: list[float]
+    queue_s: float
+
+
+@dataclass(eq=False)
 class Request:
     prompt: Prompt
     options: Sequence[str] = ()
+    decoding: Decoding = GREEDY
+    on_text: Callable[[str], object] | None = None
     future: Future[Any] = field(default_factory=Future)  # stays pending, so it can be cancelled
     asked_at: float = field(default_factory=time.monotonic)
+    queue_s: float = 0.0
 
     def settle(self, outcome: object) -> None:
         with suppress(InvalidStateError):  # the caller has left
@@ -44,31 +60,62 @@ class Request:
 
 
 class Engine:
-    """Cancelling a future frees its place in the queue, or its slot."""
+    """Cancelling a future frees its place in the queue, or its slots."""
 
     def __init__(
         self,
         model: DialogModel,
         slots: int = 16,
-        max_tokens: int = MAX_TOKENS,
+        max_tokens: int = 256,
         max_waiting: int = 256,
         on_step: Callable[[int], object] = lambda batch_size: None,
     ) -> None:
-        self._model, self._max_waiting, self._on_step = model, max_waiting, on_step
-        self._generator = Generator[Request](model, slots, max_tokens)
+        self._model, self._slots, self._max_tokens = model, slots, max_tokens
+        self._max_waiting, self._on_step = max_waiting, on_step
+        self._generator = self._new_generator() if model.writes else None
         self._to_answer: deque[Request] = deque()
         self._to_rank: deque[Request] = deque()
+        self._to_explain: deque[Request] = deque()
+        self._writing: dict[Draft, Request] = {}
+        self._reading: list[Request] = []  # being ranked or explained
         self._changed = threading.Condition()
         self._closed = False
         self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._run, name="seesay-engine", daemon=True)
         self._thread.start()
 
-    def answer(self, prompt: Prompt) -> Future[Answer]:
-        return self._enqueue(self._to_answer, Request(prompt))
+    def answer(
+        self,
+        prompt: Prompt,
+        decoding: Decoding = GREEDY,
+        on_text: Callable[[str], object] | None = None,
+    ) -> Future[Answer]:
+        """`on_text` gets each new piece of the reply, on the engine's thread."""
+        request = Request(prompt, decoding=decoding, on_text=on_text)
+        try:
+            self._generator = self._generator or self._new_generator()  # or the model says why not
+            for name, most in (("beams", self._slots), ("max_tokens", self._max_tokens)):
+                if (asked := getattr(decoding, name) or 0) > most:
+                    raise SeesayError(f"{name} can be at most {most} here, not {asked}")
+        except SeesayError as error:
+            request.settle(error)
+            return request.future
+        return self._enqueue(self._to_answer, request)
 
-    def rank(self, prompt: Prompt, options: Sequence[str]) -> Future[list[float]]:
+    def rank(self, prompt: Prompt, options: Sequence[str]) -> Future[Ranking]:
         return self._enqueue(self._to_rank, Request(prompt, options))
+
+    def explain(self, prompt: Prompt) -> Future[Explanation]:
+        return self._enqueue(self._to_explain, Request(prompt))
+
+    @property
+    def waiting(self) -> int:
+        with self._changed:
+            return len(self._to_answer) + len(self._to_rank) + len(self._to_explain)
+
+    @property
+    def running(self) -> int:
+        return len(self._writing) + sum(not request.future.done() for request in self._reading)
 
     def healthy(self) -> bool:
         since = self._busy_since
@@ -81,87 +128,87 @@ class Engine:
             self._changed.notify()
         self._thread.join()
 
+    def _new_generator(self) -> Generator:
+        sizes = self._slots, self._max_tokens
+        return Generator(self._model, self._model.decoder(*sizes), *sizes)
+
     def _enqueue(self, queue: deque[Request], request: Request) -> Future[Any]:
+        def leave(future: Future[Any]) -> None:
+            if future.cancelled():
+                with self._changed, suppress(ValueError):  # it is running already
+                    queue.remove(request)
+
         with self._changed:
             if self._closed:
                 raise Overloaded("the engine is shutting down")
-            waiting = [*self._to_answer, *self._to_rank]
-            if sum(not other.future.cancelled() for other in waiting) >= self._max_waiting:
+            if self.waiting >= self._max_waiting:
                 raise Overloaded(f"{self._max_waiting} requests are already waiting")
             queue.append(request)
             self._changed.notify()
+        request.future.add_done_callback(leave)
         return request.future
 
+    @torch.no_grad()
     def _run(self) -> None:
-        def has_work() -> bool:
-            return bool(self._to_answer or self._to_rank or self._generator.drafts)
+        while self._await_work():
+            if self._generator:
+                self._write(self._generator)
+            self._read(self._rank, self._to_rank, RANK_BATCH_CHARACTERS)
+            self._read(self._explain, self._to_explain, 0)
 
-        while True:
-            with self._changed:
-                self._busy_since = None
-                self._changed.wait_for(lambda: has_work() or self._closed)
-                if not has_work():
-                    return
-                self._busy_since = time.monotonic()
-                room = self._generator.room
-                now = len(self._to_answer) <= room or self._generator.wants_prompts
-                joining = _take(self._to_answer, room if now else 0, lambda request: 1)
-                ranked = _take(self._to_rank, RANK_BATCH_CHARACTERS, _ranking_size)
-            _isolating_faults(self._admit, joining)
-            self._step()
-            _isolating_faults(self._rank, ranked)
+    def _await_work(self) -> bool:
+        with self._changed:
+            self._busy_since = None
+            self._changed.wait_for(lambda: self.waiting or self._writing or self._closed)
+            self._busy_since = time.monotonic()
+            return bool(self.waiting or self._writing)
 
-    def _admit(self, requests: list[Request]) -> None:
-        self._generator.admit([request.prompt for request in requests], requests)
+    def _write(self, generator: Generator) -> None:
+        for draft in [d for d, request in self._writing.items() if request.future.cancelled()]:
+            del self._writing[draft], generator.drafts[draft]
+        with self._changed:
+            queue = self._to_answer
+            if len(queue) <= generator.room or generator.wants_prompts:
+                while queue and queue[0].decoding.beams <= generator.room:
+                    request = _take(queue)
+                    draft = Draft(self._model, request.prompt, request.decoding, request.on_text)
+                    self._writing[draft] = request
+                    generator.admit(draft)
+        if self._writing:
+            self._on_step(len(self._writing))
+            for draft in generator.step():
+                request = self._writing.pop(draft)
+                request.settle(self._outcome(draft, request))
 
-    def _step(self) -> None:
-        drafts = self._generator.drafts
-        for slot in [slot for slot, draft in drafts.items() if draft.key.future.cancelled()]:
-            del drafts[slot]
-        if not drafts:
-            return
-        self._on_step(len(drafts))
-        try:
-            finished = self._generator.step()
-        except Exception as error:
-            while drafts:
-                drafts.popitem()[1].key.settle(error)
-            return
-        for draft in finished:
-            waited_s = (draft.first_token_at or 0) - draft.key.asked_at
-            text = self._model.read(draft.prompt, draft.tokens).answer or ""
-            draft.key.settle(Answer(text, len(draft.tokens), waited_s))
+    def _outcome(self, draft: Draft, request: Request) -> Answer | Exception | None:
+        if not isinstance(draft.outcome, Turn):
+            return draft.outcome
+        read = self._model.prompt_tokens(request.prompt)
+        times = request.queue_s, draft.first_token_at - request.asked_at
+        return Answer(draft.outcome, draft.tokens, read, draft.cut_short, *times)
+
+    def _read(
+        self, work: Callable[[list[Request]], None], queue: deque[Request], characters: int
+    ) -> None:
+        with self._changed:
+            while queue and characters >= 0:
+                self._reading.append(request := _take(queue))
+                characters -= sum(map(len, request.options)) + 500  # its prompt costs something too
+        isolating_faults(work, self._reading, Request.settle)
+        self._reading = []
 
     def _rank(self, requests: list[Request]) -> None:
         self._on_step(len(requests))
         scores = rank(self._model, [r.prompt for r in requests], [r.options for r in requests])
         for request, found in zip(requests, scores, strict=True):
-            request.settle(found)
+            request.settle(Ranking(found, request.queue_s))
+
+    def _explain(self, requests: list[Request]) -> None:
+        for request in requests:
+            request.settle(self._model.explain(request.prompt))
 
 
-def _take(queue: deque[Request], room: int, size: Callable[[Request], int]) -> list[Request]:
-    taken = []
-    while queue and room > 0:
-        request = queue.popleft()
-        if not request.future.cancelled():
-            taken.append(request)
-            room -= size(request)
-    return taken
-
-
-def _ranking_size(request: Request) -> int:
-    return sum(map(len, request.options)) + 500  # its prompt costs something too
-
-
-def _isolating_faults(work: Callable[[list[Request]], None], requests: list[Request]) -> None:
-    """If the batch fails, try its requests one by one, so that only the guilty fail."""
-    if not requests:
-        return
-    try:
-        work(requests)
-    except Exception as error:
-        if len(requests) == 1:
-            requests[0].settle(error)
-        else:
-            for request in requests:
-                _isolating_faults(work, [request])
+def _take(queue: deque[Request]) -> Request:
+    request = queue.popleft()
+    request.queue_s = time.monotonic() - request.asked_at
+    return request

@@ -1,82 +1,134 @@
-"""Greedy generation with continuous batching: prompts join and leave between steps."""
+"""Generation with continuous batching: turns join and leave between decoding steps."""
 
-import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from itertools import islice
-from typing import Generic, TypeVar
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
+from typing import Any
 
 import torch
 
-from seesay.dialog import Prompt
-from seesay.models.protocol import DialogModel
+from seesay.dialog import Prompt, Turn
+from seesay.inference.draft import Draft, token_limit
+from seesay.inference.faults import isolating_faults
+from seesay.inference.search import Decoding
+from seesay.models.protocol import Decoder, DialogModel
 
-MAX_TOKENS = 64
+__all__ = ["GREEDY", "Decoding", "Generator", "generate"]
 
-Key = TypeVar("Key")
-
-
-@dataclass
-class Draft(Generic[Key]):
-    """An answer in the making."""
-
-    key: Key  # whatever the caller knows it by
-    prompt: Prompt
-    max_tokens: int
-    tokens: list[int] = field(default_factory=list)
-    first_token_at: float | None = None  # by `time.monotonic`
+GREEDY = Decoding()
 
 
-class Generator(Generic[Key]):
-    def __init__(self, model: DialogModel, slots: int, max_tokens: int = MAX_TOKENS) -> None:
-        self.model, self.slots, self.max_tokens = model, slots, max_tokens
-        self.decoder = model.decoder(slots, max_tokens)
-        self.drafts: dict[int, Draft[Key]] = {}  # by slot
+class Generator:
+    """Shares a decoder's slots among drafts, one for each beam."""
+
+    def __init__(self, model: DialogModel, decoder: Decoder, slots: int, max_tokens: int) -> None:
+        self.model, self.decoder, self.slots, self.max_tokens = model, decoder, slots, max_tokens
+        self.drafts: dict[Draft, list[int]] = {}  # with their slots. Deleting one cancels it.
 
     @property
     def room(self) -> int:
-        return self.slots - len(self.drafts)
+        return self.slots - sum(map(len, self.drafts.values()))
 
     @property
     def wants_prompts(self) -> bool:
         """Encoding is cheaper by the batch, so a backlog waits until half of the slots are free."""
         return 2 * self.room >= self.slots
 
-    @torch.no_grad()
-    def admit(self, prompts: Sequence[Prompt], keys: Sequence[Key]) -> list[Draft[Key]]:
-        slots = [slot for slot in range(self.slots) if slot not in self.drafts][: len(prompts)]
-        self.decoder.start(slots, self.model.encode(prompts))
-        drafts = [Draft(*pair, self.max_tokens) for pair in zip(keys, prompts, strict=True)]
-        self.drafts.update(zip(slots, drafts, strict=True))
-        return drafts
+    def admit(self, draft: Draft) -> None:
+        taken = set(chain.from_iterable(self.drafts.values()))
+        free = (slot for slot in range(self.slots) if slot not in taken)
+        self.drafts[draft] = list(islice(free, draft.decoding.beams))
 
     @torch.no_grad()
-    def step(self) -> list[Draft[Key]]:
-        """Write one more token of each draft. Gives those that are now finished."""
-        drafts, start = dict(self.drafts), self.decoder.start_token
-        latest = [draft.tokens[-1] if draft.tokens else start for draft in drafts.values()]
-        chosen = self.decoder.step(list(drafts), latest).argmax(-1).tolist()
-        finished = []
-        for (slot, draft), token in zip(drafts.items(), chosen, strict=True):
-            draft.first_token_at = draft.first_token_at or time.monotonic()
-            if token != self.decoder.end_token:
-                draft.tokens.append(token)
-            if token == self.decoder.end_token or len(draft.tokens) == draft.max_tokens:
-                finished.append(self.drafts.pop(slot))
+    def step(self) -> list[Draft]:
+        """Write one more token of each draft. Gives those that now have an outcome."""
+        isolating_faults(self._start, [d for d in self.drafts if d.search is None], Draft.fail)
+        if writing := [draft for draft in self.drafts if draft.outcome is None]:
+            try:
+                self._write(writing)
+            except Exception as error:  # of the decoder, whose slots may now be half written
+                for draft in writing:
+                    draft.fail(error)
+        finished = [draft for draft in self.drafts if draft.outcome is not None]
+        for draft in finished:
+            del self.drafts[draft]
         return finished
+
+    def run(self, drafts: Iterable[Draft]) -> Iterator[Draft]:
+        """Takes drafts as slots come free, and gives them as they finish."""
+        waiting = iter(drafts)
+        joining = next(waiting, None)
+        while joining or self.drafts:
+            if self.wants_prompts:
+                while joining and joining.decoding.beams <= self.room:
+                    self.admit(joining)
+                    joining = next(waiting, None)
+            yield from self.step()
+
+    def _start(self, drafts: list[Draft]) -> None:
+        encoded = self.model.encode([draft.prompt for draft in drafts])
+        self.decoder.start([self.drafts[draft][0] for draft in drafts], encoded)
+        for draft in drafts:
+            draft.start(self.decoder.end_token, self.max_tokens)
+
+    def _write(self, drafts: list[Draft]) -> None:
+        slots = [slot for draft in drafts for slot in self.drafts[draft][: len(draft.beams)]]
+        start = self.decoder.start_token
+        latest = [beam[-1] if beam else start for draft in drafts for beam in draft.beams]
+        logits = self.decoder.step(slots, latest).split([len(draft.beams) for draft in drafts])
+        forks = {}
+        for draft, rows in zip(drafts, logits, strict=True):
+            own = self.drafts[draft]
+            try:
+                parents = draft.advance(rows)
+            except Exception as error:
+                draft.fail(error)
+            else:
+                forks |= {own[n]: own[parent] for n, parent in enumerate(parents) if n != parent}
+        if forks:
+            self.decoder.fork(list(forks.values()), list(forks))
 
 
 def generate(
-    model: DialogModel, prompts: Iterable[Prompt], slots: int = 64, max_tokens: int = MAX_TOKENS
-) -> list[str]:
-    """The answers, in order. It takes prompts only as slots come free."""
-    generator = Generator[int](model, slots, max_tokens)
-    waiting = enumerate(prompts)
-    answers: dict[int, str] = {}
-    while True:
-        if generator.wants_prompts and (joining := dict(islice(waiting, generator.room))):
-            generator.admit(list(joining.values()), list(joining))
-        if not generator.drafts:
-            return [answers[n] for n in range(len(answers))]
-        for draft in generator.step():
-            answers[draft.key] = model.read(draft.prompt, draft.tokens).answer or ""
+    model: DialogModel, prompts: Iterable[Prompt], slots: int = 64, decoding: Decoding = GREEDY
+) -> list[Turn]:
+    """The turns, in order. It takes prompts only as slots come free, and a beam takes a slot."""
+    waiting = iter(prompts)
+    first = list(islice(waiting, max(slots // decoding.beams, 1)))
+    if not first:
+        return []
+    numbers: dict[Draft, int] = {}
+    turns: dict[int, Turn] = {}
+
+    def drafts() -> Iterator[Draft]:
+        for number, prompt in enumerate(chain(first, waiting)):
+            numbers[draft := Draft(model, prompt, decoding)] = number
+            yield draft
+
+    sizes = len(first) * decoding.beams, token_limit(model, decoding)
+    with _decoder(model, *sizes, keep=len(first) == 1) as decoder:
+        for draft in Generator(model, decoder, *sizes).run(drafts()):
+            if isinstance(draft.outcome, Exception):
+                raise draft.outcome
+            assert draft.outcome is not None
+            turns[numbers.pop(draft)] = draft.outcome
+    return [turns[number] for number in range(len(turns))]
+
+
+class _Spare(dict[Any, Decoder]):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Spare, ()  # a copy of the model must not decode with the original's weights
+
+
+@contextmanager
+def _decoder(model: DialogModel, slots: int, max_tokens: int, keep: bool) -> Iterator[Decoder]:
+    """A kept decoder, with its cache and CUDA graph, stays with the model for the next call."""
+    spare = vars(model).setdefault("_spare_decoder", _Spare())
+    weight = next(model.parameters())
+    modes = model.training, torch.is_inference_mode_enabled()
+    key = slots, max_tokens, weight.data_ptr(), weight.dtype, modes
+    decoder = spare.pop(key, None) or model.decoder(slots, max_tokens)
+    yield decoder
+    if keep:
+        spare.clear()
+        spare[key] = decoder

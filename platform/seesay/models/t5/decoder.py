@@ -25,7 +25,9 @@ class T5Decoder:
         self.t5, self.start_token, self.end_token = t5, vocabulary.start, vocabulary.end
         shape = t5.shape
         size = shape.decoder_layers, 2, slots, shape.heads, max_tokens, shape.head_size
-        self.cache = t5.head.weight.new_zeros(size)  # [layers, keys and values, slots, H, L, D]
+        self.cache = t5.embedding.weight.new_zeros(
+            size
+        )  # [layers, keys and values, slots, H, L, D]
         self.sources = self.cache[..., :0, :]  # the same for the prompts; grows with the longest
         self.written, self.source_lengths = [0] * slots, [0] * slots
         self.inputs = torch.zeros(3, slots, dtype=torch.int64, device=self.cache.device)
@@ -53,6 +55,13 @@ class T5Decoder:
         self.inputs.copy_(torch.tensor(inputs).T)
         hidden = self._replay() if self.cache.is_cuda else self._decode(max(slots) + 1)
         return self.t5.head(hidden[list(slots)])
+
+    def fork(self, sources: Sequence[int], slots: Sequence[int]) -> None:
+        for stored in (self.cache, self.sources):
+            stored[:, :, list(slots)] = stored[:, :, list(sources)]
+        for lengths in (self.written, self.source_lengths):
+            for slot, length in zip(slots, [lengths[source] for source in sources], strict=True):
+                lengths[slot] = length
 
     def _decode(self, count: int) -> Tensor:
         """The first `count` slots' hidden states: [count, width]"""
