@@ -1,13 +1,21 @@
 """The job file: read, overridden and checked whole before anything starts."""
 
 import difflib
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args
 
 import yaml
-from pydantic import BeforeValidator, Field, PositiveInt, TypeAdapter, ValidationError
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+)
 
 from seesay.errors import SeesayError
 from seesay.models.folder import MODELS
@@ -16,6 +24,7 @@ from seesay.training.optimizer import OptimizerConfig
 
 T = TypeVar("T")
 Url = Annotated[str, Field(min_length=1)]
+URL_KEYS = ("output", "data", "start_from", "validation.data")
 
 
 def _refuse_fp16(precision: Any) -> str:
@@ -26,19 +35,37 @@ def _refuse_fp16(precision: Any) -> str:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Validation:
+    data: Url | None = None  # a shard set; with `prepare`, by default the val split that it makes
+    every: PositiveInt = 1000  # steps
+    patience: PositiveInt | None = None  # stop after so many validations in a row with no gain
+    metric: str = "loss"  # or one of the task's, as `seesay evaluate` names it
+    dialogs: PositiveInt | None = None  # use only so many
+
+
+@dataclass(frozen=True, kw_only=True)
 class Job:
     output: Url
     data: Url | None = None  # a shard set; with `prepare` it may be left to lie under `output`
     prepare: dict[str, Any] | None = None  # how to make `data`, if it is missing
     model: Any  # the `Config` of one of `MODELS`
+    start_from: Url | None = None  # a model folder, whose weights and vocabulary are taken over
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
+    validation: Validation | None = None
     steps: PositiveInt
     batch_size: PositiveInt  # dialogs in a step, over all workers
+    micro_batch_size: PositiveInt | None = None  # the most dialogs that a worker takes at once
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     workers: PositiveInt | None = None  # one for each GPU, or one if there is none
+    device: Literal["auto", "cpu", "gpu"] = "auto"
     zero: Annotated[int, Field(ge=0, le=3)] = 0
+    offload_optimizer: bool = False
+    checkpoint_activations: bool = False
     precision: Annotated[Literal["fp32", "bf16"], BeforeValidator(_refuse_fp16)] = "fp32"
     checkpoint_every: PositiveInt = 1000
+    max_restarts: NonNegativeInt = 3  # in a row, with no new checkpoint between them
+    metrics_host: str = "127.0.0.1"
+    metrics_port: Annotated[int, Field(ge=0, lt=2**16)] = 0  # 0 takes any that is free
 
     @property
     def model_name(self) -> str:
@@ -46,7 +73,11 @@ class Job:
 
     def settings(self) -> dict[str, Any]:
         """The job as a job file would give it, with every default."""
-        return asdict(self) | {"model": {"name": self.model_name, **asdict(self.model)}}
+        model = {"name": self.model_name, **asdict(self.model)}
+        return json.loads(json.dumps(asdict(self) | {"model": model}))  # tuples become lists
+
+    def to_yaml(self) -> str:
+        return yaml.safe_dump(self.settings(), sort_keys=False)
 
 
 def read_job(path: str | Path, overrides: Sequence[str] = ()) -> Job:
@@ -95,7 +126,7 @@ def _override(settings: dict[str, Any], override: str) -> None:
         if not isinstance(settings, dict):
             raise SeesayError(f"the override {override!r}: {section} has no keys")
     try:
-        settings[last] = value if key in ("output", "data") else _parse(value)
+        settings[last] = value if key in URL_KEYS and value != "null" else _parse(value)
     except SeesayError as error:
         raise SeesayError(f"the override {override!r}: {error}") from error
 
@@ -115,14 +146,18 @@ def _build_job(settings: dict[str, Any]) -> Job:
         parse_source(job.prepare)
     elif job.data is None:
         raise SeesayError("data is missing: name a shard set, or add a prepare section")
+    elif job.validation and job.validation.data is None:
+        raise SeesayError("validation.data is missing: name a shard set")
+    if job.offload_optimizer and job.zero == 0:
+        raise SeesayError("offload_optimizer needs zero to be 1, 2 or 3")
     return replace(job, model=_validate(kind.Config, job.model, "model"))
 
 
 def _keys(kind: Any, prefix: str = "") -> Iterator[str]:
     for item in fields(kind):
         yield prefix + item.name
-        if is_dataclass(item.type):
-            yield from _keys(item.type, f"{prefix}{item.name}.")
+        for section in filter(is_dataclass, (item.type, *get_args(item.type))):
+            yield from _keys(section, f"{prefix}{item.name}.")
 
 
 def _refuse_unknown(settings: dict[str, Any], known: Sequence[str], prefix: str = "") -> None:

@@ -12,13 +12,13 @@ import torch
 from safetensors import safe_open
 from torch import Tensor, distributed
 
-from seesay.dialog import Dialog
 from seesay.errors import SeesayError
-from seesay.models.folder import MODELS, WEIGHTS_FILE, load_model, reading
+from seesay.models.folder import WEIGHTS_FILE, load_model, reading
 from seesay.models.protocol import Batch
 from seesay.shards import ShardSet
 from seesay.training.job import Job
 from seesay.training.output import MOMENTS_FILE, Output, Saved
+from seesay.training.start import first_model, learnable
 from seesay.training.step import train_step
 from seesay.training.zero import ZeroEngine
 
@@ -38,19 +38,16 @@ def run(
     shards = ShardSet(data_url)
     output = Output(job, shards.fingerprint)
     torch.manual_seed(job.seed)
-    if checkpoint:
-        model = load_model(checkpoint.url, device)
-    else:
-        model = MODELS[job.model_name].create(job.model, shards)
+    model = load_model(checkpoint.url, device) if checkpoint else first_model(job, shards)
     shards = ShardSet(data_url, model.features)
     engine = ZeroEngine(model, job, device)
-    stand_in = model.collate(shards.read([_first_answered(shards)]))
+    stand_in = model.collate(shards.read([next(learnable(shards, model))]))
     if checkpoint:
         _restore(engine, checkpoint, stand_in)
 
     def load(step: int) -> tuple[Batch, int]:
         dialogs = shards.batch(step - 1, job.batch_size, job.seed, engine.rank, engine.ranks)
-        answered = list(filter(_is_answered, dialogs))
+        answered = list(filter(model.examples, dialogs))
         # A rank with nothing to learn from must still take part in every collective.
         return (model.collate(answered), 1) if answered else (stand_in, 0)
 
@@ -87,17 +84,6 @@ def run(
     weights = _gather(engine.weights())
     if engine.rank == 0:
         output.save_model(model, weights)
-
-
-def _is_answered(dialog: Dialog) -> bool:
-    return any(turn.answer is not None for turn in dialog.turns)
-
-
-def _first_answered(shards: ShardSet) -> int:
-    for index, dialog in enumerate(shards.texts()):
-        if _is_answered(dialog):
-            return index
-    raise SeesayError(f"{shards.url} holds no answered turn to learn from")
 
 
 def _prefetched(load: Callable[[int], T], steps: range) -> Iterator[T]:

@@ -1,0 +1,45 @@
+"""The model that a run begins with."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+
+import torch
+
+from seesay.errors import SeesayError
+from seesay.models.folder import MODELS, check_features, load_model, read_config, reading
+from seesay.models.protocol import DialogModel
+from seesay.shards import ShardSet
+from seesay.training.job import Job
+
+
+def first_model(job: Job, shards: ShardSet) -> DialogModel:
+    """On the CPU: a new model, or that of `start_from` under the job's settings."""
+    torch.manual_seed(job.seed)
+    if job.start_from is None:
+        return MODELS[job.model_name].create(job.model, shards)
+    if (name := read_config(job.start_from)["model"]) != job.model_name:
+        raise SeesayError(f"start_from: {job.start_from} holds {name}, not {job.model_name}")
+    with reading(job.start_from) as folder:
+        earlier = load_model(folder, "cpu")
+        model = type(earlier).restore(job.model, {**shards.features, **earlier.features}, folder)
+    try:
+        model.load_state_dict(earlier.state_dict())
+    except RuntimeError as error:
+        now, then = asdict(job.model), asdict(earlier.config)
+        changes = ", ".join(f"model.{key}={then[key]}" for key in now if now[key] != then[key])
+        raise SeesayError(
+            f"start_from: the weights of {job.start_from} do not fit the job's model; "
+            f"they were trained with {changes}"
+        ) from error
+    check_features(model, shards.features)
+    return model
+
+
+def learnable(shards: ShardSet, model: DialogModel) -> Iterator[int]:
+    """The indices of the dialogs that the model has something to learn from: at least one."""
+    found = (index for index, dialog in enumerate(shards.texts()) if model.examples(dialog))
+    if (first := next(found, None)) is None:
+        lack = "dense annotation" if model.config.objective == "relevance" else "answered turn"
+        raise SeesayError(f"{shards.url} holds no {lack} to learn from")
+    yield first
+    yield from found
