@@ -1,17 +1,48 @@
 """Train and serve models that talk about pictures."""
 
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seesay.assistant import Assistant
+    from seesay.assistant.subject import Subject
 
-__all__ = ["load"]
+__all__ = ["load", "load_album"]
+
+CACHE_BYTES = 512 * 2**20  # the ViT patches of 1,700 pictures
 
 
-def load(url: str | Path, device: str | None = None) -> "Assistant":
-    """The model folder at a path or fsspec URL, on `device`: by default the GPU, if any."""
+def load(
+    url: str | Path,
+    device: str | None = None,
+    precision: str = "auto",
+    cache_bytes: int = CACHE_BYTES,
+) -> "Assistant":
+    """The model folder at a path or fsspec URL, on `device`: by default the GPU, if any.
+
+    It keeps the features of the latest pictures, up to `cache_bytes`.
+    """
     from seesay.assistant import Assistant
+    from seesay.inference.precision import for_inference
     from seesay.models.folder import load_model
 
-    return Assistant(load_model(url, device))
+    return Assistant(for_inference(load_model(url, device), precision), cache_bytes)
+
+
+def load_album(
+    graph_file: str | Path,
+    image_folders: str | Path | Sequence[str | Path] = (),
+    *,
+    graph_id: str | int | None = None,
+    features: Mapping[str, Any] | None = None,
+) -> "Subject":
+    """A memory graph in COMET's format, which a model takes in place of an image.
+
+    `graph_id` chooses among several in one file. `features`, with a row for each memory, stand
+    in place of the photos.
+    """
+    from seesay.assistant.subject import read_album
+
+    folders = [image_folders] if isinstance(image_folders, str | Path) else image_folders
+    return read_album(Path(graph_file), list(map(str, folders)), graph_id, features)

@@ -1,11 +1,23 @@
-"""Answer questions about pictures over HTTP."""
+"""answer questions about pictures over HTTP"""
 
-import argparse
 import signal
+from argparse import ArgumentParser, Namespace
 from contextlib import suppress
+from pathlib import Path
+
+# Those of `seesay_serving.app.Settings`, which holds their defaults.
+SETTINGS = {
+    "replicas": (int, "copies of the model; they share the GPUs or cores (default: 1)"),
+    "max_replicas": (int, "add replicas under load, up to this many"),
+    "precision": (str, "auto, fp32, bf16 or int8 (default: auto)"),
+    "slots": (int, "answers that a replica writes at once"),
+    "max_requests": (int, "requests that a replica holds before it answers 503"),
+    "cache_mib": (int, "room in each replica for the features of recent pictures"),
+    "name": (str, "what /v1/models calls the model"),
+}
 
 
-def add_arguments(parser: argparse.ArgumentParser) -> None:
+def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help="a model folder: a path or fsspec URL")
     parser.add_argument(
         "--host",
@@ -15,14 +27,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--port", type=int, default=8000, help="0 is any free one (default: %(default)s)"
     )
+    for name, (kind, meaning) in SETTINGS.items():
+        metavar = "N" if kind is int else None
+        parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=meaning)
+    parser.add_argument(
+        "--out",
+        type=Path,
+        metavar="DIR",
+        help="for the logs and prometheus.yml (default: a folder that goes with the server)",
+    )
 
 
-def run(args: argparse.Namespace) -> None:
+def run(args: Namespace) -> None:
     from seesay_serving.server import serving
 
-    with serving(args.model, args.host, args.port) as server, suppress(KeyboardInterrupt):
+    given = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
+    with (
+        serving(args.model, args.host, args.port, out=args.out, **given) as server,
+        suppress(KeyboardInterrupt),
+    ):
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        print(f"Serving {args.model} at {server.url} (see {server.url}/docs; Ctrl-C stops it)")
-        print(f"Prometheus metrics: {' '.join(server.metrics_urls)}", flush=True)
+        print(f"Serving {args.model} at {server.url} (the API is in /docs; Ctrl-C stops it)")
+        print(f"Logs: {server.logs}")
+        print(f"Metrics: prometheus --config.file={server.prometheus_config}", flush=True)
         while True:
             signal.pause()

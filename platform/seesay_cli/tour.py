@@ -13,8 +13,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import httpx
-
 import seesay
 from seesay.cluster import connect
 from seesay.dialog import Dialog
@@ -130,22 +128,15 @@ def _ask_over_http(folder: Path, dialog: Dialog, image: Path) -> tuple[list[str]
         for question, history in _questions(dialog)
     ]
     with serving(folder, port=0) as server, ThreadPoolExecutor(len(bodies)) as pool:
-        with httpx.Client(
-            base_url=server.url, headers=_api_key(), timeout=120, trust_env=False
-        ) as client:
+        with server.client() as client:
             replies = list(pool.map(lambda body: client.post("/v1/answer", json=body), bodies))
         answers = [reply.raise_for_status().json()["answer"] for reply in replies]
         print(f"Sent {len(bodies)} questions at once to {server.url}/v1/answer. Prometheus reads:")
         samples = server.read_metrics(requests=len(bodies))
-    metrics = {name: value for name, value in sorted(samples.items()) if "_bucket" not in name}
+    metrics = {name: n for name, n in sorted(samples.items()) if n and "_bucket" not in name}
     for name, value in metrics.items():
         print(f"    {name} {value:g}")
     return answers, metrics
-
-
-def _api_key() -> dict[str, str]:
-    key = os.environ.get("SEESAY_API_KEY", "").strip()
-    return {"Authorization": f"Bearer {key}"} if key else {}
 
 
 def _show(dialog: Dialog, image: Path, crossmod: list[str], raanet: list[str]) -> None:

@@ -1,80 +1,122 @@
-"""Turns a request away before any work is spent on it: no key, too large, or no room."""
+"""Admits each request to the model or turns it away, and counts how it ended."""
 
 import asyncio
 import secrets
 import time
-from collections.abc import Collection
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
-from starlette.responses import JSONResponse
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from seesay_serving.metrics import Metrics
-from seesay_serving.schemas import MAX_BODY_BYTES
-
-MAX_PENDING = 128  # requests that a replica holds at once, running or waiting
-RETRY_AFTER_S = 1
-
-
-def overloaded() -> HTTPException:
-    return HTTPException(503, "the queue is full; try again", {"Retry-After": str(RETRY_AFTER_S)})
-
-
-def _too_large() -> HTTPException:
-    return HTTPException(413, f"the body is over {MAX_BODY_BYTES // 2**20} MiB")
+from seesay.inference.engine import Overloaded
+from seesay_serving import limits
+from seesay_serving.metrics import CLIENT_LEFT, ENDPOINTS, Metrics
+from seesay_serving.refusals import refusal
 
 
 class Gate:
-    """Guards every path under /v1/, and counts the requests to `endpoints`."""
+    """Guards every path under /v1/: the key, the body's size, and room in the replica."""
 
     def __init__(
-        self, app: ASGIApp, api_key: str | None, metrics: Metrics, endpoints: Collection[str]
+        self, app: ASGIApp, api_key: str | None, max_requests: int, metrics: Metrics
     ) -> None:
-        self.app, self.api_key, self.metrics, self.endpoints = app, api_key, metrics, endpoints
-        self.pending = 0
+        self.app, self.metrics = app, metrics
+        self.api_key, self.max_requests = api_key, max_requests
+        self.requests = self.body_bytes = 0  # held now
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # A route prefix may stand in front.
-        _, guarded, endpoint = scope.get("path", "").partition("/v1/")
-        if not guarded:
+        _, guarded, route = scope.get("path", "").partition("/v1/")  # a prefix may stand in front
+        if not guarded or scope["type"] != "http":
             return await self.app(scope, receive, send)
-        started_at, status, size = time.monotonic(), 500, 0
+        began, status, finished = time.monotonic(), 0, False
 
-        async def receive_within_limit() -> Message:  # a chunked body states no length
-            nonlocal size
-            message = await receive()
-            size += len(message.get("body", b""))
-            if size > MAX_BODY_BYTES:
-                raise _too_large()
-            return message
-
-        async def send_and_note_status(message: Message) -> None:
-            nonlocal status
+        async def noting_send(message: Message) -> None:
+            nonlocal status, finished
             status = message.get("status", status)
+            finished = message["type"] == "http.response.body" and not message.get("more_body")
             await send(message)
 
-        app = self.app
-        if refusal := self._refusal(Headers(scope=scope)):
-            app = JSONResponse({"detail": refusal.detail}, refusal.status_code, refusal.headers)
-        self.pending += 1
         try:
-            return await app(scope, receive_within_limit, send_and_note_status)
-        except asyncio.CancelledError:
-            status = 499  # the client left
-            raise
+            self._check_key(Headers(scope=scope))
+            with ExitStack() as held:
+                held.enter_context(self._room(requests=1))
+                body = await self._read_body(Request(scope, receive), held)
+                await _until_the_client_leaves(self.app, scope, body, receive, noting_send)
+        except ClientDisconnect:
+            pass
+        except Exception as error:
+            response = refusal(error, scope["path"])
+            if status:  # a stream has begun, so this is its last event
+                event = b"data: %b\n\n" % response.body
+                await noting_send({"type": "http.response.body", "body": event})
+                status = response.status_code
+            else:
+                await response(scope, receive, noting_send)
         finally:
-            self.pending -= 1
-            label = endpoint if endpoint in self.endpoints else "other"  # a path is user text
-            self.metrics.count_request(label, status, time.monotonic() - started_at)
+            endpoint = ENDPOINTS.get(route, "other")  # a path is a user's text
+            latency_s = time.monotonic() - began
+            self.metrics.count_request(endpoint, status if finished else CLIENT_LEFT, latency_s)
+        return None
 
-    def _refusal(self, headers: Headers) -> HTTPException | None:
+    def _check_key(self, headers: Headers) -> None:
         if self.api_key:
             scheme, _, token = headers.get("authorization", "").partition(" ")
             right = secrets.compare_digest(token.strip().encode("latin-1"), self.api_key.encode())
             if scheme.lower() != "bearer" or not right:
                 detail = "send the API key as `Authorization: Bearer KEY`"
-                return HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
-        if int(headers.get("content-length", 0)) > MAX_BODY_BYTES:
-            return _too_large()
-        return overloaded() if self.pending >= MAX_PENDING else None
+                raise HTTPException(401, detail, {"WWW-Authenticate": "Bearer"})
+
+    @contextmanager
+    def _room(self, requests: int = 0, body_bytes: int = 0) -> Iterator[None]:
+        self.requests += requests
+        self.body_bytes += body_bytes
+        try:
+            if self.requests > self.max_requests or self.body_bytes > limits.MAX_HELD_BYTES:
+                raise Overloaded
+            yield
+        finally:
+            self.requests -= requests
+            self.body_bytes -= body_bytes
+
+    async def _read_body(self, request: Request, held: ExitStack) -> bytes:
+        _check_size(int(request.headers.get("content-length", 0)))
+        body = bytearray()
+        try:
+            async with asyncio.timeout(limits.BODY_TIMEOUT_S):
+                async for piece in request.stream():
+                    body += piece
+                    _check_size(len(body))  # a chunked body states no length
+                    held.enter_context(self._room(body_bytes=len(piece)))
+        except TimeoutError:
+            raise HTTPException(408, f"the body took over {limits.BODY_TIMEOUT_S} s") from None
+        if sum(map(body.count, (b",", b"[", b"{"))) > limits.MAX_BODY_VALUES:
+            detail = f"the body has over {limits.MAX_BODY_VALUES:,} values: send features in base64"
+            raise HTTPException(413, detail)
+        return bytes(body)
+
+
+def _check_size(body_bytes: int) -> None:
+    if body_bytes > limits.MAX_BODY_BYTES:
+        raise HTTPException(413, f"the body is over {limits.MAX_BODY_BYTES // 2**20} MiB")
+
+
+async def _until_the_client_leaves(
+    app: ASGIApp, scope: Scope, body: bytes, receive: Receive, send: Send
+) -> None:
+    """Once the body is read, all that `receive` can still tell is that the client has gone."""
+    inbox = asyncio.Queue[Message]()
+    inbox.put_nowait({"type": "http.request", "body": body})
+    work, gone = (
+        asyncio.ensure_future(app(scope, inbox.get, send)),
+        asyncio.ensure_future(receive()),
+    )
+    try:
+        await asyncio.wait([work, gone], return_when=asyncio.FIRST_COMPLETED)
+        if work.done():
+            work.result()
+    finally:
+        work.cancel()
+        gone.cancel()

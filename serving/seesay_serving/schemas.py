@@ -1,67 +1,138 @@
-"""The bodies of requests and replies, and their limits."""
+"""The bodies of requests to seesay's own routes, and of their replies."""
 
-import base64
-import re
-from typing import Annotated
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from seesay.errors import SeesayError
+from seesay.dialog import Call, Turn
+from seesay.inference.generation import Decoding
+from seesay_serving import limits
 
-MAX_BODY_BYTES = 16 * 2**20
-MAX_TEXT_CHARACTERS = 1000
-MAX_HISTORY_TURNS = 64
-MAX_OPTIONS = 256
-MAX_OPTIONS_CHARACTERS = 20_000  # all together: VisDial's 100 options have about 2,000
+T = TypeVar("T")
 
-Text = Annotated[str, Field(max_length=MAX_TEXT_CHARACTERS)]
+Text = Annotated[str, Field(max_length=limits.MAX_TEXT_CHARACTERS)]
+Name = Annotated[str, Field(max_length=100)]
+Few = Annotated[list[T], Field(max_length=limits.MAX_LIST_ITEMS)]
+Rows = Annotated[list[Annotated[list[float], Field(fail_fast=True)]], Field(fail_fast=True)]
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")  # a misspelt `history` must not be dropped in silence
 
 
+class AlbumCall(BaseModel):
+    """What a question asks of an album."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    type: str
+    slots: dict[str, str | list[str]] = {}
+    request_slots: list[str] = []
+    memories: list[int] = []
+
+
+class PastCall(Body):
+    type: Literal["SEARCH", "REFINE_SEARCH", "GET_RELATED", "GET_INFO", "SHARE"]
+    slots: dict[Name, Text | Few[Name]] = Field({}, max_length=limits.MAX_LIST_ITEMS)
+    request_slots: Few[Name] = []
+    memories: Few[int] = []
+
+    def call(self) -> Call:
+        slots = {name: v if isinstance(v, str) else tuple(v) for name, v in self.slots.items()}
+        return Call(self.type, slots, tuple(self.request_slots), tuple(self.memories))
+
+
 class PastTurn(Body):
     question: Text
     answer: Text
+    call: PastCall | None = Field(None, description="For an album: as the reply gave it.")
+    memories: list[int] = Field([], max_length=limits.MAX_MEMORIES, description="The same.")
+
+    def turn(self) -> Turn:
+        call = self.call.call() if self.call else None
+        return Turn(self.question, self.answer, call=call, shown=tuple(self.memories))
 
 
-class AnswerRequest(Body):
-    image: str = Field(description="The picture's file in base64, or a data URL.")
-    question: Text = Field(pattern=r"\S")
-    history: list[PastTurn] = Field([], max_length=MAX_HISTORY_TURNS, description="Oldest first.")
+class Context(BaseModel):
+    """What a request can be about, other than an image."""
+
     caption: Text = ""
+    features: dict[Name, str | Rows] | None = Field(
+        None,
+        description="In place of pictures, by name: rows of numbers, or little-endian float32 in "
+        "base64. An album has a row for each memory, in the graph's order.",
+    )
+    graph: dict[str, Any] | None = Field(None, description="A memory graph in COMET's format.")
+    photos: dict[Name, str] | None = Field(
+        None, description="With `graph`: each memory's picture, like `image`, by `memory_id`."
+    )
 
-    def image_bytes(self) -> bytes:
-        encoded = re.sub(r"\A\s*data:[^,]{0,200};base64,", "", self.image, flags=re.IGNORECASE)
-        try:
-            return base64.b64decode("".join(encoded.split()), validate=True)
-        except ValueError as error:
-            raise SeesayError(
-                "image must be base64 or a data URL: the server opens no path and fetches no URL"
-            ) from error
+
+class Question(Context, Body):
+    image: str | None = Field(None, description="The picture's file in base64, or a data URL.")
+    question: Text = Field(pattern=r"\S")
+    history: list[PastTurn] = Field(
+        [], max_length=limits.MAX_HISTORY_TURNS, description="Oldest first."
+    )
 
 
-class RankRequest(AnswerRequest):
-    options: list[Text] = Field(min_length=1, max_length=MAX_OPTIONS)
+class AnswerRequest(Question):
+    stream: bool = Field(
+        False, description='Server-sent events: `{"delta": text}`, and last the whole reply.'
+    )
+    attention: bool = Field(False, description="Add what the model attended to.")
+    max_tokens: int | None = Field(None, ge=1, le=limits.MAX_TOKENS)
+    beams: int = Field(1, ge=1, le=limits.MAX_BEAMS)
+    temperature: float = Field(0, ge=0, le=2, description="0 takes the likeliest token.")
+    top_p: float = Field(1, gt=0, le=1)
+    seed: int | None = Field(None, ge=0, lt=2**63)
+
+    def decoding(self) -> Decoding:
+        return Decoding(self.max_tokens, self.beams, self.temperature, self.top_p, self.seed)
+
+
+class RankRequest(Question):
+    options: list[Text] = Field(min_length=1, max_length=limits.MAX_OPTIONS)
 
     @field_validator("options")
     @classmethod
     def _short_enough(cls, options: list[str]) -> list[str]:
-        if sum(map(len, options)) > MAX_OPTIONS_CHARACTERS:
-            raise ValueError(f"together they have over {MAX_OPTIONS_CHARACTERS} characters")
+        if sum(map(len, options)) > limits.MAX_OPTIONS_CHARACTERS:
+            raise ValueError(f"together they have over {limits.MAX_OPTIONS_CHARACTERS} characters")
         return options
 
 
-class AnswerReply(BaseModel):
+class Look(BaseModel):
+    stage: str
+    boxes: list[list[float]] = Field(
+        description="For each weight x0, y0, x1, y1, as shares of the upright picture. "
+        "Empty for precomputed features that lie on no grid."
+    )
+    weights: list[float]
+
+
+class Attention(BaseModel):
+    """Each set of weights adds up to 1, or is empty."""
+
+    looks: list[Look]
+    history: list[float] = Field(description="The caption, then each earlier turn.")
+    memories: dict[str, dict[int, float]] = Field(description="By stage, then by id.")
+
+
+class Reply(BaseModel):
+    dropped_turns: int = Field(description="The oldest turns that the model had no room for.")
+
+
+class AnswerReply(Reply):
     answer: str
     tokens: int = Field(description="How many tokens the model generated.")
+    prompt_tokens: int = Field(description="How many it read.")
+    cut_short: bool = Field(description="The answer stopped at `max_tokens`.")
+    call: AlbumCall | None = None
+    memories: list[int] | None = Field(None, description="The ids of those that the call found.")
+    attention: Attention | None = None
 
 
-class RankReply(BaseModel):
+class RankReply(Reply):
     scores: list[float] = Field(description="One for each option. Higher is better.")
     ranks: list[int] = Field(description="From 1, the best. Of equal scores the earlier leads.")
-
-
-class Refusal(BaseModel):
-    detail: str

@@ -2,34 +2,43 @@
 
 import ipaddress
 import logging
-import os
+import math
 import re
 import socket
+import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import httpx
-import ray
-from prometheus_client.parser import text_string_to_metric_families
+from pydantic import ValidationError
 from ray import serve
-from ray._private.authentication.http_token_authentication import get_auth_headers_if_auth_enabled
+from ray._common.network_utils import build_address
 
 from seesay.cluster import absolute_url, connect, place
 from seesay.errors import SeesayError
 from seesay.models.folder import read_config
-from seesay_serving.app import Replica
+from seesay_serving.access import read_api_key, require_key_beyond_loopback
+from seesay_serving.app import Settings, application
+from seesay_serving.scraping import metrics_targets, prometheus_config, scrape
 
-OWN_LABELS = ("endpoint", "outcome", "le")
+NAME = "seesay"
 
 
 @dataclass(frozen=True)
 class Server:
     url: str
     metrics_urls: list[str]  # one for each Ray node
+    prometheus_config: Path
+    logs: Path
+
+    def client(self) -> httpx.Client:
+        """One that knows the server's address and key."""
+        headers = {"Authorization": f"Bearer {key}"} if (key := read_api_key()) else {}
+        return httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
 
     def read_metrics(self, requests: int = 0, timeout_s: float = 30) -> dict[str, float]:
         """Our Prometheus samples, summed over replicas, by `name{label="value",…}`.
@@ -38,7 +47,7 @@ class Server:
         """
         deadline = time.monotonic() + timeout_s
         while True:
-            samples = self._scrape()
+            samples = scrape(self.metrics_urls)
             counted = sum(n for key, n in samples.items() if "_requests_total" in key)
             if counted >= requests:
                 return samples
@@ -46,70 +55,58 @@ class Server:
                 raise SeesayError(f"the metrics count {counted:.0f} of {requests} requests")
             time.sleep(0.2)
 
-    def _scrape(self) -> dict[str, float]:
-        samples: dict[str, float] = defaultdict(float)
-        for url in self.metrics_urls:
-            reply = httpx.get(url, headers=get_auth_headers_if_auth_enabled({}), trust_env=False)
-            for family in text_string_to_metric_families(reply.raise_for_status().text):
-                for name, labels, value, *_ in family.samples:
-                    if name.startswith("ray_seesay_"):
-                        own = ",".join(f'{k}="{labels[k]}"' for k in OWN_LABELS if k in labels)
-                        samples[f"{name}{{{own}}}" if own else name] += value
-        return dict(samples)
-
 
 @contextmanager
-def serving(model_url: str | Path, host: str = "127.0.0.1", port: int = 8000) -> Iterator[Server]:
-    """Serve a model for the length of a `with` block. Port 0 is any free one."""
-    api_key = os.environ.get("SEESAY_API_KEY", "").strip() or None
-    host, port = _usable_address(host, port, api_key)
-    model_url = absolute_url(str(model_url))
-    read_config(model_url)
-    with connect():
+def serving(
+    model_url: str | Path,
+    host: str = "127.0.0.1",
+    port: int = 8000,
+    *,
+    out: Path | None = None,
+    **settings: Any,
+) -> Iterator[Server]:
+    """Serve a model for the length of a `with` block. Port 0 is any free one.
+
+    `out` takes prometheus.yml and the replicas' logs. `settings` are those of `app.Settings`.
+    """
+    host, port = usable_address(host, port)
+    chosen = _checked(model=absolute_url(str(model_url)), **settings)
+    read_config(chosen.model)
+    with ExitStack() as stack:
+        out = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="seesay-serve-")))
+        (logs := out.resolve() / "logs").mkdir(parents=True, exist_ok=True)
+        stack.enter_context(connect())
         if serve.status().proxies:
             # Its address is fixed, and may be a public one; stopping would end others' work too.
             raise SeesayError("Ray Serve already runs on this cluster: unset RAY_ADDRESS")
-        placement = place(workers=1)
-        resources = {"num_cpus": 0, "num_gpus": int(placement.on_gpus)}
-        replica = Replica.options(ray_actor_options=resources)  # type: ignore[attr-defined]
+        chosen = _sharing_the_hardware(chosen)
+        app = application(
+            chosen,
+            ray_actor_options={"num_cpus": 0, "num_gpus": chosen.gpus},
+            max_constructor_retry_count=1,  # a model that fails to load will fail again
+            logging_config={"logs_dir": str(logs)},
+        )
         logging.getLogger("ray.serve").addFilter(_only_errors)
-        try:
-            serve.start("HeadOnly", {"host": host, "port": port})
-            _run(replica.bind(model_url, api_key, placement.threads))
-            reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-            yield Server(_http_url(reachable, port), _metrics_urls())
-        finally:
-            serve.shutdown()
+        stack.callback(serve.shutdown)
+        serve.start("HeadOnly", {"host": host, "port": port})
+        _run(app)
+        stack.callback(serve.delete, NAME)  # this drains, where `shutdown` would cut the proxy off
+        reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+        targets = metrics_targets()
+        yield Server(
+            f"http://{build_address(reachable, port)}",
+            [f"http://{target}/metrics" for target in targets],
+            stack.enter_context(prometheus_config(out.resolve(), targets)),
+            logs,
+        )
 
 
-def _metrics_urls() -> list[str]:
-    ports = [(n["NodeManagerAddress"], n["MetricsExportPort"]) for n in ray.nodes() if n["Alive"]]
-    return [f"{_http_url(host, port)}/metrics" for host, port in ports]
-
-
-def _only_errors(record: logging.LogRecord) -> bool:
-    return record.levelno >= logging.ERROR
-
-
-def _run(application: serve.Application) -> None:
-    try:
-        serve.run(application, name="seesay")
-    except RuntimeError as error:
-        # Serve passes on the replica's traceback, as text.
-        deployments = serve.status().applications["seesay"].deployments.values()
-        text = "\n".join(deployment.message for deployment in deployments)
-        causes = re.findall(r"^[\w.]+(?:Error|Exception): (.+)", text, re.MULTILINE)
-        cause = causes[-1] if causes else str(error).splitlines()[0]
-        raise SeesayError(f"the model did not start: {cause}") from error
-
-
-def _usable_address(host: str, port: int, api_key: str | None) -> tuple[str, int]:
+def usable_address(host: str, port: int) -> tuple[str, int]:
     try:
         address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
     except ValueError as error:
         raise SeesayError(f"the host is {host!r}: give an IP address, such as 127.0.0.1") from error
-    if not address.is_loopback and not api_key:
-        raise SeesayError(f"other machines can reach {host}: set SEESAY_API_KEY to serve on it")
+    require_key_beyond_loopback(host, read_api_key())
     family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
     try:
         with socket.socket(family) as trial:
@@ -121,5 +118,42 @@ def _usable_address(host: str, port: int, api_key: str | None) -> tuple[str, int
         raise SeesayError(f"cannot listen on {host} port {port}: {cause}") from error
 
 
-def _http_url(host: str, port: int) -> str:
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+def _checked(**settings: Any) -> Settings:
+    try:
+        chosen = Settings(**settings)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        raise SeesayError(f"{fault['loc'][0]} is {fault['input']!r}: {fault['msg']}") from error
+    if chosen.max_replicas and chosen.max_replicas < chosen.replicas:
+        raise SeesayError(f"max_replicas is {chosen.max_replicas}, below replicas")
+    return chosen
+
+
+def _sharing_the_hardware(settings: Settings) -> Settings:
+    """Give each replica its share of the cluster's GPUs and cores, unless the user has."""
+    most, whole = settings.max_replicas or settings.replicas, place()
+    if whole.on_gpus:
+        on_each = math.ceil(most / whole.workers)
+        gpus, threads = 10_000 // on_each / 10_000, max(1, whole.threads // on_each)
+    elif settings.gpus:
+        raise SeesayError(f"gpus is {settings.gpus}, but Ray has no GPU")
+    else:
+        gpus, threads = 0, place(most).threads
+    given = settings.model_dump(exclude_none=True)
+    return Settings(**{"gpus": gpus, "threads": threads} | given)
+
+
+def _only_errors(record: logging.LogRecord) -> bool:
+    return record.levelno >= logging.ERROR
+
+
+def _run(app: serve.Application) -> None:
+    try:
+        serve.run(app, name=NAME)
+    except RuntimeError as error:
+        # Serve passes on the replica's traceback, as text.
+        deployments = serve.status().applications[NAME].deployments.values()
+        text = "\n".join(deployment.message for deployment in deployments)
+        causes = re.findall(r"^[\w.]+(?:Error|Exception): (.+)", text, re.MULTILINE)
+        cause = causes[-1] if causes else str(error).splitlines()[0]
+        raise SeesayError(f"the model did not start: {cause}") from error

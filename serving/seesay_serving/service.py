@@ -2,48 +2,151 @@
 
 import asyncio
 import time
+from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import NamedTuple
 
+import numpy as np
 from PIL import Image
 
 from seesay.assistant import Assistant
-from seesay.dialog import Prompt
+from seesay.assistant.subject import Subject
+from seesay.dialog import Album, Memory, Prompt
 from seesay.inference.engine import Engine
+from seesay_serving import schemas
+from seesay_serving.limits import MAX_REQUESTS, MAX_TOKENS
 from seesay_serving.metrics import Metrics
-from seesay_serving.schemas import AnswerReply, AnswerRequest, RankReply, RankRequest
+from seesay_serving.schemas import AnswerReply, AnswerRequest, Question, RankReply, RankRequest
+from seesay_serving.subjects import read_subject
+
+REPORT_S = 0.5  # Ray exports a gauge only if it was set since the last export
+
+
+class Asked(NamedTuple):
+    subject: Subject
+    prompt: Prompt
+    dropped_turns: int
+    waited_s: float
 
 
 class Service:
-    def __init__(self, assistant: Assistant, metrics: Metrics) -> None:
-        self.assistant, self.metrics = assistant, metrics
-        # One picture at a time: the vision model uses every core, and a decoded one can be large.
+    def __init__(
+        self,
+        assistant: Assistant,
+        metrics: Metrics,
+        slots: int = 16,
+        max_requests: int = MAX_REQUESTS,
+    ) -> None:
+        self.assistant, self.metrics, self.max_requests = assistant, metrics, max_requests
+        self.model, self.sight = assistant.model, assistant.sight
+        # New pictures queue here, where a client that leaves can still withdraw its own.
         self._vision = ThreadPoolExecutor(1, "seesay-vision")
-        blank = Image.new("RGB", (64, 64))
-        assistant.answer(blank, "what is it?")
-        assistant.rank(blank, "what is it?", ["yes", "no"])
-        self.engine = Engine(assistant.model, on_step=metrics.batch_size.observe)
+        self._preparing, self._warm = 0, False
+        self.engine = Engine(self.model, slots, MAX_TOKENS, max_requests, self._count_step)
+        self._warm_up()
+        self.sight.cache.on_use, self._warm = metrics.count_pictures, True
 
-    async def answer(self, request: AnswerRequest) -> AnswerReply:
-        started_at = time.monotonic()
-        prompt = await self._prompt(request)
-        vision_s = time.monotonic() - started_at
-        answer = await asyncio.wrap_future(self.engine.answer(prompt))
-        self.metrics.first_token_s.observe(vision_s + answer.first_token_s)
-        if answer.tokens:  # Ray's counters refuse 0
-            self.metrics.tokens.inc(answer.tokens)
-        return AnswerReply(answer=answer.turn.answer or "", tokens=answer.tokens)
+    async def answer(
+        self, request: AnswerRequest, on_text: Callable[[str], object] | None = None
+    ) -> AnswerReply:
+        decoding = request.decoding()
+        asked = await self._prepare(request)
+        answer = await asyncio.wrap_future(self.engine.answer(asked.prompt, decoding, on_text))
+        self.metrics.queue_s.observe(asked.waited_s + answer.queue_s)
+        self.metrics.first_token_s.observe(asked.waited_s + answer.first_token_s)
+        self.metrics.prompt_tokens.add(answer.prompt_tokens)
+        self.metrics.generation_tokens.add(answer.tokens)
+        turn = answer.turn
+        return AnswerReply(
+            answer=turn.answer or "",
+            tokens=answer.tokens,
+            prompt_tokens=answer.prompt_tokens,
+            cut_short=answer.cut_short,
+            dropped_turns=asked.dropped_turns,
+            call=schemas.AlbumCall.model_validate(turn.call) if turn.call else None,
+            memories=list(turn.shown) if self.model.protocol else None,
+            attention=await self._attention(asked) if request.attention else None,
+        )
+
+    async def stream(self, request: AnswerRequest) -> AsyncIterator[str | AnswerReply]:
+        """Each new piece of the answer, and last the whole reply."""
+        pieces = asyncio.Queue[str | None]()
+        on_text = partial(asyncio.get_running_loop().call_soon_threadsafe, pieces.put_nowait)
+        reply = asyncio.create_task(self.answer(request, on_text))
+        reply.add_done_callback(lambda _: pieces.put_nowait(None))
+        try:
+            while (piece := await pieces.get()) is not None:
+                yield piece
+            yield await reply
+        finally:
+            reply.cancel()
 
     async def rank(self, request: RankRequest) -> RankReply:
-        prompt = await self._prompt(request)
-        scores, _ = await asyncio.wrap_future(self.engine.rank(prompt, request.options))
-        best_first = sorted(range(len(scores)), key=lambda option: -scores[option])
-        ranks = [best_first.index(option) + 1 for option in range(len(scores))]
-        return RankReply(scores=scores, ranks=ranks)
+        asked = await self._prepare(request)
+        prompt = asked.prompt
+        if self.model.protocol:  # a reply follows the model's own call
+            turn = (await asyncio.wrap_future(self.engine.answer(prompt))).turn
+            prompt = prompt.following(turn.call, turn.result)
+        scores, queue_s = await asyncio.wrap_future(self.engine.rank(prompt, request.options))
+        self.metrics.queue_s.observe(asked.waited_s + queue_s)
+        self.metrics.prompt_tokens.add(await asyncio.to_thread(self.model.prompt_tokens, prompt))
+        ranks = np.argsort(np.negative(scores), stable=True).argsort() + 1
+        return RankReply(scores=scores, ranks=ranks.tolist(), dropped_turns=asked.dropped_turns)
 
-    async def _prompt(self, request: AnswerRequest) -> Prompt:
-        def read() -> Prompt:
-            history = [(turn.question, turn.answer) for turn in request.history]
-            image = request.image_bytes()
-            return self.assistant.prompt(image, request.question, history, request.caption)
+    async def keep_reporting(self) -> None:
+        while True:
+            self.metrics.waiting.set(self._preparing + self.engine.waiting)
+            self.metrics.running.set(self.engine.running)
+            self.metrics.cache_bytes.set(self.sight.cache.bytes_held)
+            await asyncio.sleep(REPORT_S)
 
-        return await asyncio.wrap_future(self._vision.submit(read))
+    async def _prepare(self, request: Question) -> Asked:
+        began = time.monotonic()
+
+        def unpack() -> Asked | Subject:
+            subject = read_subject(request, self.model.features)
+            return subject if self.sight.must_extract(subject) else ask(subject)
+
+        def ask(subject: Subject) -> Asked:
+            history = [turn.turn() for turn in request.history]
+            prompt = self.assistant.prompt(subject, request.question, history, request.caption)
+            dropped_turns = self.model.dropped_turns(prompt)
+            return Asked(subject, prompt, dropped_turns, time.monotonic() - began)
+
+        self._preparing += 1
+        try:
+            found = await asyncio.to_thread(unpack)
+            if isinstance(found, Asked):  # a follow-up never waits behind new pictures
+                return found
+            return await asyncio.wrap_future(self._vision.submit(ask, found))
+        finally:
+            self._preparing -= 1
+
+    async def _attention(self, asked: Asked) -> schemas.Attention:
+        found = await asyncio.wrap_future(self.engine.explain(asked.prompt))
+        boxes = await asyncio.wrap_future(self._vision.submit(self.sight.boxes, asked.subject))
+        places = {feature: rows.round(4).tolist() for feature, rows in boxes.items()}
+        looks = [
+            schemas.Look(stage=stage, boxes=places.get(feature, []), weights=weights)
+            for stage, feature, weights in found.looks
+        ]
+        return schemas.Attention(looks=looks, history=found.history, memories=found.memories)
+
+    def _count_step(self, batch_size: int) -> None:
+        if self._warm:
+            self.metrics.batch_size.observe(batch_size)
+
+    def _warm_up(self) -> None:
+        album = Album("", (Memory(1),)) if self.model.protocol else None
+        subject = Subject((Image.new("RGB", (64, 64)),), None, album)
+        if self.sight.imported:
+            blank = {
+                name: np.zeros((int(np.prod(spec.grid or 1)), spec.width))
+                for name, spec in self.model.features.items()
+            }
+            subject = Subject((), blank, album)
+        prompt = self._vision.submit(self.assistant.prompt, subject, "what is it?").result()
+        if self.model.writes:
+            self.engine.answer(prompt).result()
+        self.engine.rank(prompt, ["yes", "no"]).result()

@@ -1,11 +1,10 @@
-import base64
-
 import pytest
 
 import seesay
 from seesay.models.folder import save_model
 from seesay.prepare import prepare
 from seesay.shards import ShardSet
+from tests.serving.live import encoded, live
 from tests.toy_corpus import tiny_raanet
 
 
@@ -28,7 +27,7 @@ def model_folder(mnist, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def assistant(model_folder):
-    return seesay.load(model_folder)
+    return seesay.load(model_folder, precision="fp32")
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +37,15 @@ def pictures(mnist):
 
 @pytest.fixture(scope="session")
 def bodies(pictures):
-    return [
-        {"image": base64.b64encode(picture.read_bytes()).decode(), "question": "what is its color?"}
-        for picture in pictures
-    ]
+    return [{"image": encoded(picture), "question": "what is its color?"} for picture in pictures]
+
+
+@pytest.fixture(scope="session")
+def served(model_folder):
+    with live(seesay.load(model_folder, precision="fp32")) as served:
+        yield served
+
+
+@pytest.fixture(scope="session")
+def client(served):
+    return served.client

@@ -14,7 +14,7 @@ import httpx
 import pytest
 
 from seesay.errors import SeesayError
-from seesay_serving.schemas import MAX_BODY_BYTES
+from seesay_serving.limits import MAX_BODY_BYTES
 from seesay_serving.server import serving
 from tests.processes import exposed_ports, family, survivors
 

@@ -1,0 +1,106 @@
+"""A trained model that takes pictures and text."""
+
+from collections import UserDict
+from collections.abc import Sequence
+from typing import Any
+
+from PIL.Image import Image
+
+from seesay import CACHE_BYTES
+from seesay.album import mentioned
+from seesay.assistant.sight import Sight
+from seesay.assistant.subject import About, Subject
+from seesay.dialog import Dialog, Prompt, Turn
+from seesay.errors import SeesayError
+from seesay.inference.generation import Decoding, generate
+from seesay.inference.ranking import rank
+from seesay.models.protocol import DialogModel
+from seesay.vision import read_image
+
+History = Sequence[tuple[str, str] | Turn]  # (question, answer) or what `reply` gave, oldest first
+
+
+class Assistant:
+    """Every `image` is a path, bytes or a PIL image; or features by name; or an album from
+    `seesay.load_album`. A model that reads only text needs none."""
+
+    def __init__(self, model: DialogModel, cache_bytes: int = CACHE_BYTES) -> None:
+        self.model = model
+        self.sight = Sight(model, cache_bytes)
+        self.extractor = self.sight.extractor
+
+    def answer(
+        self, image: About, question: str, history: History = (), caption: str = "", **decoding: Any
+    ) -> str:
+        """`decoding` is any of max_tokens, beams, temperature, top_p and seed."""
+        return self.reply(image, question, history, caption, **decoding).answer or ""
+
+    def reply(
+        self, image: About, question: str, history: History = (), caption: str = "", **decoding: Any
+    ) -> Turn:
+        """The whole turn: for an album, with the call and the memories found."""
+        return self._write(self.prompt(image, question, history, caption), Decoding(**decoding))
+
+    def rank(
+        self,
+        image: About,
+        question: str,
+        options: Sequence[str],
+        history: History = (),
+        caption: str = "",
+    ) -> list[float]:
+        """A score for each option. Higher is better."""
+        if isinstance(options, str) or not options:
+            raise SeesayError("options must be a list of one or more answers")
+        prompt = self.prompt(image, question, history, caption)
+        if self.model.protocol:  # a reply follows the model's own call
+            turn = self._write(prompt, Decoding())
+            prompt = prompt.following(turn.call, turn.result)
+        return rank(self.model, [prompt], [options])[0]
+
+    def explain(
+        self, image: About, question: str, history: History = (), caption: str = ""
+    ) -> Image:
+        """A picture of the answer, and of what the model attended to."""
+        from seesay.pictures import draw_explanation  # slow to import, and no server needs it
+
+        subject = Subject.of(image)
+        prompt = self.prompt(subject, question, history, caption)
+        answer = self._write(prompt, Decoding()).answer if self.model.writes else ""
+        single = subject.pictures and not subject.album
+        picture = read_image(subject.pictures[0]) if single else None
+        photos = _Decoded(subject.photos)
+        explanation, boxes = self.model.explain(prompt), self.sight.boxes(subject)
+        return draw_explanation(explanation, prompt, answer or "", picture, boxes, photos)
+
+    def prompt(
+        self, image: About, question: str, history: History = (), caption: str = ""
+    ) -> Prompt:
+        if not question.strip():
+            raise SeesayError("the question is empty")
+        subject, earlier = Subject.of(image), list(map(_turn, history))
+        album = subject.album if self.model.protocol else None
+        if album and (unknown := set(mentioned(earlier)) - {m.id for m in album.memories}):
+            raise SeesayError(f"the history names memory {min(unknown)}, which the album lacks")
+        turns, features = (*earlier, Turn(question)), self.sight.features(subject)
+        dialog = Dialog("", turns, caption=caption, features=features, album=album)
+        return Prompt(dialog, len(earlier))
+
+    def _write(self, prompt: Prompt, decoding: Decoding) -> Turn:
+        return generate(self.model, [prompt], decoding=decoding)[0]
+
+
+def _turn(item: tuple[str, str] | Turn) -> Turn:
+    match item:
+        case Turn():
+            return item
+        case [str(question), str(answer)]:
+            return Turn(question, answer)
+    raise SeesayError("the history must be a list of (question, answer) pairs, or of turns")
+
+
+class _Decoded(UserDict[int, Any]):
+    """Only the few photos that are drawn need decoding."""
+
+    def __getitem__(self, memory: int) -> Image:
+        return read_image(self.data[memory])

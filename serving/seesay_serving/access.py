@@ -1,0 +1,22 @@
+"""The API key, and the addresses that need one."""
+
+import ipaddress
+import os
+
+from seesay.errors import SeesayError
+
+
+def read_api_key() -> str | None:
+    return os.environ.get("SEESAY_API_KEY", "").strip() or None
+
+
+def require_key_beyond_loopback(host: str | None, api_key: str | None) -> None:
+    if not api_key and not _is_loopback(host or ""):
+        raise SeesayError(f"other machines can reach {host}: set SEESAY_API_KEY to serve on it")
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

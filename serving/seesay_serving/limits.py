@@ -1,0 +1,22 @@
+"""What one request, and one replica, may hold. docs/serving.md states each of these."""
+
+MAX_BODY_BYTES = 32 * 2**20  # an album of 100 photos of COCO's size takes 21 MiB
+MAX_BODY_VALUES = 500_000  # parsed, each takes some hundred bytes, however short it is written
+BODY_TIMEOUT_S = 60
+
+MAX_TEXT_CHARACTERS = 1000
+MAX_HISTORY_TURNS = 64
+MAX_OPTIONS = 256
+MAX_OPTIONS_CHARACTERS = 20_000  # all together: VisDial's 100 options have about 2,000
+MAX_LIST_ITEMS = 16  # of each list in an earlier turn
+
+MAX_MEMORIES = 256  # COMET's albums have 100
+MAX_GRAPH_PARTS = 5000  # memories, their attributes, groups, and the groups' members
+MAX_GRAPH_CHARACTERS = 100_000
+
+MAX_TOKENS = 256
+MAX_BEAMS = 8
+
+MAX_REQUESTS = 128  # that a replica holds at once by default, running or waiting
+MAX_HELD_BYTES = 8 * MAX_BODY_BYTES  # of their bodies
+RETRY_AFTER_S = 1
