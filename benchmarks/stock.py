@@ -93,16 +93,15 @@ class Stock(nn.Module):
         return self.edges.device
 
     def collate(self, prompts: Sequence[Prompt]) -> PaddedBatch:
-        collator, tokens = self.collator, self.collator.sentences(prompts)
-        history, utterance, prompt = zip(*(collator.texts(p, tokens) for p in prompts), strict=True)
-        answers = [tokens[prompt.turn.answer or ""] for prompt in prompts]
+        scripts = self.collator.scripts(prompts)
+        history, utterance = zip(*(script.for_blocks() for script in scripts), strict=True)
         return PaddedBatch(
             torch.from_numpy(np.stack([p.dialog.features["patches"] for p in prompts])),
-            padded([tokens[p.dialog.caption] for p in prompts]),
+            padded([script.caption for script in scripts]),
             padded(history, "left"),
             padded(utterance, "left"),
-            padded(prompt),
-            padded([[*answer, collator.vocabulary.end] for answer in answers]),
+            padded([script.for_t5() for script in scripts]),
+            padded([[*script.target(), script.marks.end] for script in scripts]),
         )
 
     def forward(self, batch: PaddedBatch) -> Tensor:

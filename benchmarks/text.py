@@ -62,7 +62,7 @@ def _draw_dialog(name: str, option_count: int, random: np.random.Generator) -> D
 
 def word_tokenizer() -> Tokenizer:
     """Like T5's, with a token for each drawn word."""
-    special = ["<pad>", "</s>", "<unk>", "<extra_id_0>", "<extra_id_1>"]
+    special = ["<pad>", "</s>", "<unk>", *(f"<extra_id_{n}>" for n in range(8))]
     pieces = special + [f"▁w{n}" for n in range(WORDS)]
     tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], unk_id=2))
     tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()

@@ -32,6 +32,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     albums = task("comet-generated", "Make albums and dialogs in COMET's format, in three splits.")
     _add_sizes(albums, "albums", 300)
     albums.add_argument("--dialogs-per-album", type=int, metavar="N", help="(default: 10)")
+    albums.add_argument("--memories", type=int, metavar="N", help="in an album (default: 100)")
+    albums.add_argument(
+        "--groups-only", action="store_true", help="ask only what an event, day or trip answers"
+    )
     albums.add_argument("--timestamps", action="store_true", help="do not withhold the times")
 
     mnist = task("mnist-dialog", "Make MNIST Dialog as URL/train, URL/val and URL/test.")

@@ -1,6 +1,6 @@
 """Prompts as packed tensors."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -10,14 +10,14 @@ from torch import Tensor
 
 from seesay.dialog import Dialog, Prompt
 from seesay.models.crossmod.config import CrossModConfig
-from seesay.models.crossmod.context import Contexts, pack_contexts
+from seesay.models.crossmod.context import Contexts, pack_albums, pack_images
+from seesay.models.crossmod.script import QUERY, Script, sentences_of
 from seesay.models.packing import Movable, Packed, concatenate, pack
-from seesay.models.t5.vocabulary import Vocabulary
+from seesay.models.relevance import relevance_shares
+from seesay.models.t5.vocabulary import Sentences, Vocabulary
 from seesay_kernels import Adjacency
 
-QUERY = -1  # holds the place of a query token among a text's tokens
-
-Sentences = Mapping[str, list[int]]  # the tokens of each
+Candidates = list[list[list[int]]]  # for each prompt and option: its tokens, with the end token
 
 
 @dataclass(frozen=True)
@@ -30,18 +30,23 @@ class TextWithQueries(Packed):
 
 
 @dataclass(frozen=True)
-class Inputs(Movable):
-    # The distinct tokens, which all other tokens here index: each is embedded and projected once.
-    words: Tensor
+class BlockInputs(Movable):
     contexts: Contexts
     sees_context: Adjacency  # query tokens → their dialog's nodes
-    history: TextWithQueries  # the first block's
-    utterance: TextWithQueries  # the second block's
-    prompt: TextWithQueries  # the T5 encoder's
+    history: TextWithQueries
+    utterance: TextWithQueries
 
 
 @dataclass(frozen=True)
-class TrainingBatch(Movable):
+class Inputs(Movable):
+    # The distinct tokens, which all other tokens here index: each is embedded and projected once.
+    words: Tensor
+    prompt: TextWithQueries  # the T5 encoder's
+    blocks: BlockInputs | None  # None for a model that reads only text
+
+
+@dataclass(frozen=True)
+class AnswerBatch(Movable):
     inputs: Inputs
     answers: Packed  # the decoder's inputs
     sees_prompt: Adjacency
@@ -57,81 +62,86 @@ class TrainingBatch(Movable):
 
 
 @dataclass(frozen=True)
+class RelevanceBatch(Movable):
+    inputs: Inputs
+    owners: Tensor  # the prompt of each of the encoder's tokens
+    candidates: Candidates
+    shares: Sequence[Tensor]
+
+    @property
+    def targets(self) -> int:
+        return len(self.shares)
+
+    @property
+    def tokens(self) -> int:
+        return len(self.owners) + sum(map(len, chain(*self.candidates)))
+
+
+@dataclass(frozen=True)
 class Collator:
     config: CrossModConfig
     vocabulary: Vocabulary
-    grid: tuple[int, int]
+    grid: tuple[int, int] | None  # None for albums
 
-    def inputs(self, prompts: Sequence[Prompt], tokens: Sentences) -> tuple[Inputs, Tensor]:
-        """Also gives the prompt that each of the encoder's tokens belongs to."""
-        dialogs = _dialogs(prompts)
-        contexts, node_owners = pack_contexts(
-            [dialog.features[self.config.feature] for dialog in dialogs.values()],
-            [tokens[dialog.caption] for dialog in dialogs.values()],
-            self.grid,
-        )
-        place = {key: n for n, key in enumerate(dialogs)}
-        owners = torch.tensor([place[id(prompt.dialog)] for prompt in prompts])
-        query_owners = owners.repeat_interleave(self.config.queries)
-        sees_context = Adjacency.from_segments(query_owners, node_owners)
-
-        sequences = zip(*(self.texts(prompt, tokens) for prompt in prompts), strict=True)
-        texts, token_owners = zip(*map(pack, sequences), strict=True)
-        used = torch.cat([text.tokens for text in texts]).clamp(min=0).bincount() > 0
-        words, word_of = used.nonzero()[:, 0], (used.cumsum(0) - 1).clamp(min=0)
-        contexts = replace(contexts, caption_tokens=word_of[contexts.caption_tokens])
-        history, utterance, prompt = (_with_queries(text, word_of) for text in texts)
-        return Inputs(words, contexts, sees_context, history, utterance, prompt), token_owners[-1]
-
-    def training_batch(self, prompts: Sequence[Prompt]) -> TrainingBatch:
-        tokens = self.sentences(prompts)
-        inputs, token_owners = self.inputs(prompts, tokens)
-        said = [tokens[prompt.turn.answer or ""] for prompt in prompts]
-        answers, owners = pack([[self.vocabulary.start, *answer] for answer in said], causal=True)
-        labels = concatenate([[*answer, self.vocabulary.end] for answer in said])
-        return TrainingBatch(inputs, answers, Adjacency.from_segments(owners, token_owners), labels)
-
-    def sentences(self, prompts: Sequence[Prompt]) -> Sentences:
+    def scripts(self, prompts: Sequence[Prompt]) -> list[Script]:
         texts = chain.from_iterable(map(sentences_of, _dialogs(prompts).values()))
-        limit = self.config.max_sentence_tokens
-        return {text: ids[:limit] for text, ids in self.vocabulary.encode(texts).items()}
+        tokens = Sentences(self.vocabulary, self.config.max_sentence_tokens, texts)
+        return [Script(prompt, tokens, self.config) for prompt in prompts]
 
-    def texts(self, prompt: Prompt, tokens: Sentences) -> tuple[list[int], ...]:
-        """The sequences of the two blocks and of T5."""
-        dialog, config, marks = prompt.dialog, self.config, self.vocabulary
-        newest_first, room = [], config.max_history_tokens
-        for turn in reversed(dialog.turns[: prompt.round]):
-            said = [
-                marks.question,
-                *tokens[turn.question],
-                marks.answer,
-                *tokens[turn.answer or ""],
-            ]
-            if (room := room - len(said)) < 0:
-                break
-            newest_first.append(said)
+    def inputs(self, scripts: Sequence[Script]) -> tuple[Inputs, Tensor]:
+        """Also gives the prompt that each of the encoder's tokens belongs to."""
+        prompt, owners = pack([script.for_t5() for script in scripts])
+        if self.config.reads != "all":
+            words, word_of = _distinct(prompt.tokens)
+            return Inputs(words, _with_queries(prompt, word_of), None), owners
 
-        def history(turns: int | None) -> list[int]:
-            return [*tokens[dialog.caption], *chain(*reversed(newest_first[:turns]))]
+        contexts, sees_context = self._contexts(scripts)
+        texts = [pack(text)[0] for text in zip(*map(Script.for_blocks, scripts), strict=True)]
+        words, word_of = _distinct(prompt.tokens, contexts.words, *(text.tokens for text in texts))
+        contexts = replace(contexts, words=word_of[contexts.words])
+        blocks = BlockInputs(contexts, sees_context, *(_with_queries(t, word_of) for t in texts))
+        return Inputs(words, _with_queries(prompt, word_of), blocks), owners
 
-        question, queries = tokens[dialog.turns[prompt.round].question], [QUERY] * config.queries
-        # In a block the queries follow the text, so that their distance says how recent a word is.
-        return (
-            history(None) + queries,
-            question + queries,
-            [*queries, *history(config.t5_history_turns), marks.question, *question, marks.end],
+    def training_batch(self, prompts: Sequence[Prompt]) -> AnswerBatch | RelevanceBatch:
+        scripts, marks = self.scripts(prompts), self.vocabulary
+        inputs, token_owners = self.inputs(scripts)
+        if self.config.objective == "relevance":
+            turns = [prompt.turn for prompt in prompts]
+            candidates = self.candidates([turn.options for turn in turns], [[]] * len(turns))
+            return RelevanceBatch(inputs, token_owners, candidates, relevance_shares(turns))
+        targets = [script.target() for script in scripts]
+        answers, owners = pack([[marks.start, *target] for target in targets], causal=True)
+        labels = concatenate([[*target, marks.end] for target in targets])
+        return AnswerBatch(inputs, answers, Adjacency.from_segments(owners, token_owners), labels)
+
+    def candidates(
+        self, options: Sequence[Sequence[str]], leads: Sequence[list[int]]
+    ) -> Candidates:
+        """Each prompt's options, whole, behind the tokens that lead its answer."""
+        tokens, end = self.vocabulary.encode(chain(*options)), self.vocabulary.end
+        pairs = zip(leads, options, strict=True)
+        return [[[*lead, *tokens[text], end] for text in texts] for lead, texts in pairs]
+
+    def _contexts(self, scripts: Sequence[Script]) -> tuple[Contexts, Adjacency]:
+        dialogs = _dialogs([script.prompt for script in scripts])
+        sources = list(dialogs.values()), scripts[0].tokens, self.config
+        contexts, nodes = pack_images(*sources, self.grid) if self.grid else pack_albums(*sources)
+        place = {key: n for n, key in enumerate(dialogs)}
+        owners = torch.tensor([place[id(script.prompt.dialog)] for script in scripts])
+        return contexts, Adjacency.from_segments(
+            owners.repeat_interleave(self.config.queries), nodes
         )
-
-
-def sentences_of(dialog: Dialog) -> Iterator[str]:
-    yield dialog.caption
-    for turn in dialog.turns:
-        yield from (turn.question, turn.answer or "")
 
 
 def _dialogs(prompts: Sequence[Prompt]) -> dict[int, Dialog]:
     """By identity: requests have no ids, and equal text may come with another picture."""
     return {id(prompt.dialog): prompt.dialog for prompt in prompts}
+
+
+def _distinct(*tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """The tokens that occur, and a table of each token's place among those."""
+    used = torch.cat(tokens).clamp(min=0).bincount() > 0
+    return used.nonzero()[:, 0], (used.cumsum(0) - 1).clamp(min=0)
 
 
 def _with_queries(text: Packed, word_of: Tensor) -> TextWithQueries:

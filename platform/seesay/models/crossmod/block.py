@@ -1,19 +1,23 @@
 """A cross-modulation block: query tokens read a text, and look at the context."""
 
-from typing import NamedTuple
-
+import torch
 from torch import Tensor, nn
 
 from seesay.models.attention import CrossAttention, Heads, PositionBias, SelfAttention
 from seesay.models.crossmod.batch import TextWithQueries
 from seesay.models.crossmod.config import CrossModConfig
+from seesay.models.crossmod.context import Graph
 from seesay_kernels import Adjacency, RelativeBias, adjacency_attention
 
 
-class Graph(NamedTuple):
-    nodes: Tensor  # [1, nodes, width]
-    edges: Adjacency
-    seen_by_queries: Adjacency
+def mix_keys(keys: Tensor, graph: Graph, config: CrossModConfig) -> Tensor:
+    """Equation 2's K*: keys mixed along the graph's edges, once for all of a dialog's turns."""
+    # At the usual scale a key is so much like itself that no kind of edge could outweigh it.
+    scale = None if graph.edge_bias is None else 0.5 / keys.shape[-1]
+    for _ in range(0 if config.structure == "none" else config.hops):
+        asking = keys if config.structure == "masked" else torch.zeros_like(keys)  # all alike
+        keys = adjacency_attention(asking, keys, keys, graph.edges, scale, bias=graph.edge_bias)
+    return keys
 
 
 class Group(nn.Module):
@@ -21,6 +25,7 @@ class Group(nn.Module):
 
     def __init__(self, config: CrossModConfig) -> None:
         super().__init__()
+        self.config = config
         width, heads = config.width, Heads(config.heads, config.width // config.heads)
         self.attention_norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(2))
         self.attentions = nn.ModuleList(
@@ -40,17 +45,22 @@ class Group(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(
-        self, x: Tensor, text: TextWithQueries, bias: RelativeBias, graph: Graph, last: bool
+        self,
+        x: Tensor,
+        text: TextWithQueries,
+        bias: RelativeBias,
+        graph: Graph,
+        sees_graph: Adjacency,
+        last: bool,
     ) -> Tensor:
         for norm, attention in zip(self.attention_norms, self.attentions, strict=True):
             x = x + self.dropout(attention(norm(x), text.adjacency, bias))
 
-        # Equation 2: keys are mixed along the graph's edges, once for all of a dialog's turns.
         keys, values = self.cross_attention.keys_and_values(graph.nodes)
-        keys = adjacency_attention(keys, keys, keys, graph.edges)
+        keys = mix_keys(keys, graph, self.config)
         queries = x.index_select(1, text.query_rows)
         normed = self.cross_attention_norm(queries)
-        seen = self.dropout(self.cross_attention(normed, keys, values, graph.seen_by_queries))
+        seen = self.dropout(self.cross_attention(normed, keys, values, sees_graph))
 
         # After the last group nothing reads the text, so only the queries go on.
         x = queries + seen if last else x.index_add(1, text.query_rows, seen)
@@ -63,9 +73,11 @@ class Block(nn.Module):
         self.bias = PositionBias(config.heads, bidirectional=True)
         self.groups = nn.ModuleList(Group(config) for _ in range(config.groups))
 
-    def forward(self, x: Tensor, text: TextWithQueries, graph: Graph) -> Tensor:
+    def forward(
+        self, x: Tensor, text: TextWithQueries, graph: Graph, sees_graph: Adjacency
+    ) -> Tensor:
         """Texts with their queries [1, T, width] → the queries [prompts × queries, width]"""
         bias = self.bias(text.positions, text.positions)
         for group in self.groups:
-            x = group(x, text, bias, graph, last=group is self.groups[-1])
+            x = group(x, text, bias, graph, sees_graph, last=group is self.groups[-1])
         return x[0]

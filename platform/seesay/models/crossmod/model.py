@@ -1,8 +1,8 @@
 """Two cross-modulation blocks put what matters of the context in front of Flan-T5's text."""
 
 import json
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, replace
 from itertools import chain
 from pathlib import Path
 from typing import Self
@@ -14,15 +14,19 @@ from torch import Tensor, nn
 
 from seesay.dialog import Dialog, FeatureSpec, Prompt, Turn
 from seesay.errors import SeesayError
-from seesay.models.crossmod.batch import Collator, Inputs, TrainingBatch, sentences_of
-from seesay.models.crossmod.block import Block, Graph
+from seesay.models.crossmod.batch import AnswerBatch, BlockInputs, Collator, Inputs, RelevanceBatch
+from seesay.models.crossmod.block import Block, Group
+from seesay.models.crossmod.calls import aliases_of, read_call
 from seesay.models.crossmod.config import CrossModConfig
 from seesay.models.crossmod.context import ContextEncoder
-from seesay.models.protocol import Corpus, DialogModel
+from seesay.models.crossmod.explain import explain
+from seesay.models.crossmod.script import sentences_of
+from seesay.models.protocol import Corpus, DialogModel, Explanation
+from seesay.models.relevance import relevance_loss
 from seesay.models.standardize import SAMPLE_DIALOGS
 from seesay.models.t5 import pretrained
 from seesay.models.t5.decoder import Encoded, T5Decoder
-from seesay.models.t5.model import T5, T5Shape
+from seesay.models.t5.model import T5, DecoderLayer, EncoderLayer, T5Shape
 from seesay.models.t5.scoring import score_candidates
 from seesay.models.t5.vocabulary import Vocabulary
 
@@ -43,21 +47,17 @@ class CrossMod(DialogModel):
         vocabulary: Vocabulary,
     ) -> None:
         super().__init__()
-        spec = features.get(config.feature)
-        if spec is None or spec.grid is None:
-            grids = sorted(name for name, found in features.items() if found.grid)
-            raise SeesayError(
-                f"the model reads the grid of features {config.feature!r}, "
-                f"but the data has the grids {grids}"
-            )
-        self.config, self.features, self.vocabulary = config, {config.feature: spec}, vocabulary
-        self.collator = Collator(config, vocabulary, spec.grid)
-
+        spec = _context_features(config, features) if config.reads == "all" else None
+        self.config, self.vocabulary, self.protocol = config, vocabulary, config.protocol
+        self.features = {config.feature: spec} if spec else {}
+        self.collator = Collator(config, vocabulary, spec.grid if spec else None)
         self.t5 = t5
+        if spec is None:  # the baselines are Flan-T5 alone
+            return
         self.words = nn.Sequential(
             nn.RMSNorm(t5.shape.width), nn.Linear(t5.shape.width, config.width)
         )
-        self.context = ContextEncoder(spec.width, spec.grid, config.width)
+        self.context = ContextEncoder(spec, config)
         self.queries = nn.Parameter(torch.randn(config.queries, config.width))
         self.history_block, self.utterance_block = Block(config), Block(config)
         self.to_t5 = nn.Sequential(
@@ -67,13 +67,16 @@ class CrossMod(DialogModel):
 
     @classmethod
     def create(cls, config: CrossModConfig, corpus: Corpus) -> Self:
+        sample = corpus.sample(SAMPLE_DIALOGS)
+        _check_protocol(config, sample)
         source, tokenizer = pretrained.download(config.t5)
         texts = chain.from_iterable(map(sentences_of, corpus.texts()))
         vocabulary = Vocabulary.adapt(tokenizer, texts)
         t5 = pretrained.convert(source, config.dropout, min_vocabulary=len(vocabulary))
         model = cls(config, corpus.features, t5, vocabulary)
-        model.prefix_scale = PREFIX_GAIN * t5.embedding.weight.detach().std()
-        model.context.standardize.fit(corpus.sample(SAMPLE_DIALOGS), config.feature)
+        if model.features:
+            model.prefix_scale = PREFIX_GAIN * t5.embedding.weight.detach().std()
+            model.context.standardize.fit(sample, config.feature)
         return model
 
     @classmethod
@@ -88,46 +91,112 @@ class CrossMod(DialogModel):
         (folder / SHAPE_FILE).write_text(json.dumps(asdict(self.t5.shape), indent=2) + "\n")
         self.vocabulary.tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)
 
-    def collate(self, dialogs: Sequence[Dialog]) -> TrainingBatch:
-        prompts = [
-            Prompt(dialog, n)
-            for dialog in dialogs
-            for n, turn in enumerate(dialog.turns)
-            if turn.answer is not None
-        ]
-        return self.collator.training_batch(prompts)
+    def examples(self, dialog: Dialog) -> list[Prompt]:
+        prompts = super().examples(dialog)
+        if self.config.two_steps:
+            prompts += [prompt._replace(after_call=True) for prompt in prompts]
+        return prompts
 
-    def forward(self, batch: TrainingBatch) -> Tensor:
+    def collate(self, dialogs: Sequence[Dialog]) -> AnswerBatch | RelevanceBatch:
+        return self.collator.training_batch(list(chain(*map(self.examples, dialogs))))
+
+    def forward(self, batch: AnswerBatch | RelevanceBatch) -> Tensor:
         """Equation 3"""
-        hidden = self.t5.decode_packed(batch.answers, self._read(batch.inputs), batch.sees_prompt)
+        states = self._encode(batch.inputs)
+        if isinstance(batch, RelevanceBatch):
+            encoded = Encoded(states, batch.owners.cpu())
+            scores = score_candidates(self.t5, encoded, batch.candidates, self.vocabulary.start)
+            return relevance_loss(scores, batch.shares)
+        hidden = self.t5.decode_packed(batch.answers, states, batch.sees_prompt)
         return F.cross_entropy(self.t5.head(hidden).float(), batch.labels, reduction="sum")
 
     def encode(self, prompts: Sequence[Prompt]) -> Encoded:
-        inputs, owners = self.collator.inputs(prompts, self.collator.sentences(prompts))
-        return Encoded(self._read(inputs.to(self.device)), owners)
+        scripts = self.collator.scripts(prompts)
+        inputs, owners = self.collator.inputs(scripts)
+        leads = [script.before_answer(script.prompt.after_call) for script in scripts]
+        return Encoded(self._encode(inputs.to(self.device)), owners, leads)
 
     def score(self, encoded: Encoded, options: Sequence[Sequence[str]]) -> list[Tensor]:
-        tokens = self.vocabulary.encode(text for texts in options for text in texts)
-        candidates = [[[*tokens[text], self.vocabulary.end] for text in texts] for texts in options]
+        candidates = self.collator.candidates(options, encoded.leads)
         return score_candidates(self.t5, encoded, candidates, self.vocabulary.start)
 
     def decoder(self, slots: int, max_tokens: int) -> T5Decoder:
         return T5Decoder(self.t5, self.vocabulary, slots, max_tokens)
 
-    def read(self, prompt: Prompt, tokens: Sequence[int]) -> Turn:
-        return Turn(prompt.turn.question, self.vocabulary.decode(tokens))
+    def allowed(self, prompt: Prompt, tokens: Sequence[int]) -> Sequence[int] | None:
+        if not (self.protocol and tokens and tokens[-1] == self.vocabulary.memory):
+            return None
+        return list(aliases_of(prompt, self.vocabulary).values()) or None
 
-    def _read(self, inputs: Inputs) -> Tensor:
+    def read(self, prompt: Prompt, tokens: Sequence[int]) -> Turn:
+        marks, turn = self.vocabulary, Turn(prompt.turn.question)
+        if self.protocol is None:
+            return replace(turn, answer=marks.decode(tokens))
+        if self.config.two_steps and prompt.after_call:
+            made = prompt.turn
+            return replace(turn, answer=marks.decode(tokens), call=made.call, result=made.result)
+        end = tokens.index(marks.answer) if marks.answer in tokens else len(tokens)
+        call = read_call(tokens[:end], marks, aliases_of(prompt, marks))
+        answer = None if self.config.two_steps else marks.decode(tokens[end:])
+        return replace(turn, answer=answer, call=call)
+
+    def prompt_tokens(self, prompt: Prompt) -> int:
+        return len(self.collator.scripts([prompt])[0].for_t5())
+
+    def dropped_turns(self, prompt: Prompt) -> int:
+        if self.config.reads == "question":
+            return 0
+        return prompt.round - len(self.collator.scripts([prompt])[0].past)
+
+    def explain(self, prompt: Prompt) -> Explanation:
+        if not self.features:
+            return Explanation()
+        (script,) = self.collator.scripts([prompt])
+        return explain(script, self._blocks(), lambda: self.encode([prompt]))
+
+    def layers(self) -> Iterator[nn.Module]:
+        return (m for m in self.modules() if isinstance(m, Group | EncoderLayer | DecoderLayer))
+
+    def _encode(self, inputs: Inputs) -> Tensor:
         """The T5 encoder's output for every prompt: [1, T, T5's width]"""
         embedded = self.t5.embedding(inputs.words)
-        words = self.words(embedded)
-        nodes = self.context(inputs.contexts, F.embedding(inputs.contexts.caption_tokens, words))
-        graph = Graph(nodes, inputs.contexts.edges, inputs.sees_context)
-
-        queries = self.queries.repeat(len(inputs.prompt.query_rows) // len(self.queries), 1)
-        queries = self.history_block(inputs.history.embed(words, queries), inputs.history, graph)
-        queries = self.utterance_block(
-            inputs.utterance.embed(words, queries), inputs.utterance, graph
-        )
-        prefix = self.to_t5(queries) * self.prefix_scale
+        prefix = self._modulate(inputs.blocks, embedded) if inputs.blocks else embedded[:0]
         return self.t5.encode(inputs.prompt.embed(embedded, prefix), inputs.prompt)
+
+    def _modulate(self, inputs: BlockInputs, embedded: Tensor) -> Tensor:
+        """Figure 2's contextualized embeddings: [prompts × queries, T5's width]"""
+        words = self.words(embedded)
+        graph = self.context(inputs.contexts, words)
+        queries = self.queries.repeat(len(inputs.history.query_rows) // len(self.queries), 1)
+        for name, block in self._blocks().items():
+            text = getattr(inputs, name)
+            queries = block(text.embed(words, queries), text, graph, inputs.sees_context)
+        return self.to_t5(queries) * self.prefix_scale
+
+    def _blocks(self) -> dict[str, Block]:
+        """By the text that each reads, in the order in which the queries pass them."""
+        blocks = [("history", self.history_block), ("utterance", self.utterance_block)]
+        return dict(blocks[::-1] if self.config.order == "utterance-history" else blocks)
+
+
+def _context_features(config: CrossModConfig, features: Mapping[str, FeatureSpec]) -> FeatureSpec:
+    """A picture is a grid of rows; an album has one row for each memory."""
+    fitting = sorted(n for n, spec in features.items() if bool(spec.grid) != bool(config.protocol))
+    if config.feature not in fitting:
+        kind = "an album's features" if config.protocol else "the grid of features"
+        advice = f"set model.feature to {' or '.join(fitting)}" if fitting else "prepare them"
+        raise SeesayError(
+            f"the model reads {kind} {config.feature!r}, which the data lacks: "
+            f"{advice}, or train on text alone with model.reads=text"
+        )
+    return features[config.feature]
+
+
+def _check_protocol(config: CrossModConfig, sample: Sequence[Dialog]) -> None:
+    has_calls = any(turn.call for dialog in sample for turn in dialog.turns)
+    if has_calls and not config.protocol:
+        raise SeesayError(
+            "the dialogs make API calls: set model.protocol to joint, official or end-to-end"
+        )
+    if config.protocol and not has_calls:
+        raise SeesayError("the dialogs make no API calls: set model.protocol to null")

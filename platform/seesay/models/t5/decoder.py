@@ -16,6 +16,7 @@ from seesay_kernels import Adjacency
 class Encoded(NamedTuple):
     states: Tensor  # [1, T, width]: the encoder's output
     prompts: Tensor  # [T], on the CPU: the prompt that each state belongs to
+    leads: Sequence[list[int]] = ()  # for each prompt, tokens that come before any scored option
 
 
 class T5Decoder:

@@ -1,11 +1,15 @@
 """T5's tokenizer, changed so that whatever a user types stays text."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import islice
 from typing import Self
 
 from tokenizers import Tokenizer
 
+from seesay.album import MOST_MEMORIES
 from seesay.errors import SeesayError
 
 # The tokenizer never sees a plain space, so no text spells a piece that starts with one.
@@ -16,8 +20,10 @@ class Vocabulary:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self.start, self.end = self._special("<pad>"), self._special("</s>")
-        # These mark who speaks, in one token that a user cannot forge.
-        self.question, self.answer = self._special("<extra_id_0>"), self._special("<extra_id_1>")
+        # These mark who speaks and the parts of a call, in one token that a user cannot forge.
+        self.question, self.answer = self._sentinel(0), self._sentinel(1)
+        self.call, self.result, self.memory = map(self._sentinel, (2, 3, 4))
+        self.slot, self.value, self.request = map(self._sentinel, (5, 6, 7))
 
     @classmethod
     def adapt(cls, pretrained: Tokenizer, texts: Iterable[str] = ()) -> Self:
@@ -52,7 +58,34 @@ class Vocabulary:
         typeable = [piece for piece in pieces if piece and not piece.startswith(UNTYPEABLE)]
         return self.tokenizer.decoder.decode(typeable).strip()
 
+    @cached_property
+    def aliases(self) -> list[int]:
+        """Tokens to stand for memory ids: the rarest whole words, which T5 can already copy."""
+        pieces = ((token, self.tokenizer.id_to_token(token)) for token in range(len(self))[::-1])
+        words = (token for token, piece in pieces if re.fullmatch("▁[a-z]{4,}", piece))
+        return list(islice(words, MOST_MEMORIES))
+
+    def _sentinel(self, number: int) -> int:
+        return self._special(f"<extra_id_{number}>")
+
     def _special(self, name: str) -> int:
         if (token := self.tokenizer.token_to_id(UNTYPEABLE + name)) is None:
             raise SeesayError(f"the tokenizer has no {name}, so it is not Flan-T5's")
         return token
+
+
+class Sentences(dict[str, list[int]]):
+    """The tokens of any text, cut at `limit`. The `expected` ones are encoded in one batch."""
+
+    def __init__(self, vocabulary: Vocabulary, limit: int, expected: Iterable[str]) -> None:
+        self.vocabulary, self.limit = vocabulary, limit
+        self._add(expected)
+
+    def __missing__(self, text: str) -> list[int]:
+        self._add([text])
+        return self[text]
+
+    def _add(self, texts: Iterable[str]) -> None:
+        self.update(
+            (text, ids[: self.limit]) for text, ids in self.vocabulary.encode(texts).items()
+        )

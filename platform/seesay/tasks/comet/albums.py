@@ -9,7 +9,6 @@ from PIL import Image, ImageDraw
 
 from seesay.dialog import Album, Memory, Trip
 
-MEMORIES = 100
 PEOPLE = ("Amy", "Ben", "Carla", "Dev", "Elena", "Femi", "Gus", "Hana")
 PLACES = ("Home", "River Park", "Old Town", "North Beach", "Pine Lake", "City Square", "Hill Farm")
 ACTIVITIES = ("hiking", "cooking", "swimming", "skiing", "dancing", "fishing", "camping", "sailing")
@@ -24,11 +23,12 @@ SCENES = ACTIVITIES + SUBJECTS  # a photo's `media_id` is its position here
 # A trip's shape is the number of photos in each event of each day. These two make sure of a
 # trip, a day and an event that hold exactly two photos.
 FIRST_SHAPES = ([[1], [1]], [[1, 1], [2, 1]])
+LEAST_MEMORIES = sum(sum(day) for shape in FIRST_SHAPES for day in shape)
 
 
-def make_album(name: str, timestamps: bool, rng: random.Random) -> Album:
-    trips = _make_trips(rng)
-    scenes = [rng.choice(ACTIVITIES) for _ in range(MEMORIES)]
+def make_album(name: str, size: int, timestamps: bool, rng: random.Random) -> Album:
+    trips = _make_trips(size, rng)
+    scenes = [rng.choice(ACTIVITIES) for _ in range(size)]
     for (_, pair), subject in zip(pairs(trips), rng.sample(SUBJECTS, len(SUBJECTS)), strict=False):
         scenes[rng.choice(pair)] = subject
     times = _make_times(trips, rng)
@@ -43,7 +43,7 @@ def make_album(name: str, timestamps: bool, rng: random.Random) -> Album:
             narration=scene if scene in ACTIVITIES else f"the {scene}",
         )
         for position, (number, scene) in enumerate(
-            zip(rng.sample(range(1_000_000, 2_000_000), MEMORIES), scenes, strict=True)
+            zip(rng.sample(range(1_000_000, 2_000_000), size), scenes, strict=True)
         )
     )
     return Album(name, memories, trips)
@@ -69,8 +69,8 @@ def draw(media_id: str) -> Image.Image:
     return picture
 
 
-def _make_trips(rng: random.Random) -> tuple[Trip, ...]:
-    unused = iter(rng.sample(range(MEMORIES), MEMORIES))  # so that position tells nothing
+def _make_trips(size: int, rng: random.Random) -> tuple[Trip, ...]:
+    unused = iter(rng.sample(range(size), size))  # so that position tells nothing
     trips: list[Trip] = []
     while True:
         shape = FIRST_SHAPES[len(trips)] if len(trips) < len(FIRST_SHAPES) else _shape(rng)

@@ -1,77 +1,86 @@
 """A random conversation about an album, with the calls of COMET's simulator."""
 
 import random
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from seesay.album import MOST_FOUND, Slots, run_call, search, slot_values
 from seesay.dialog import Album, Call, Memory, Result, Turn
 from seesay.tasks.comet.albums import ACTIVITIES, pairs
 
-Slots = Mapping[str, str | tuple[str, ...]]
-
 WORDING = {"participant": "with {}", "location": "at {}", "activity": "of {}", "time": "from {}"}
 GROUP_WORDING = {"event": "the event with", "day": "the day of", "trip": "the trip with"}
+MOST_GROUP_TURNS = 10
+
+Riddle = tuple[str, Memory, Memory]  # a group's level, the photo that names it, and its other one
 
 
 def make_turns(album: Album, rng: random.Random) -> tuple[Turn, ...]:
     user = _User(album, rng)
     later = [user.refine, user.related, user.info, user.share]
-    steps: list[Callable[[], Turn]] = [user.search, *rng.sample(later, rng.randint(2, 4))]
+    steps: list[Callable[[], None]] = [user.search, *rng.sample(later, rng.randint(2, 4))]
     steps.sort(key=lambda step: step not in (user.search, user.refine))  # it narrows the search
-    steps.insert(rng.randint(2, len(steps)), user.by_group)
-    return tuple(step() for step in steps)
+    steps.insert(rng.randint(2, len(steps)), lambda: user.by_group(rng.choice(_riddles(album))))
+    for step in steps:
+        step()
+    return tuple(user.turns)
+
+
+def make_group_turns(album: Album, rng: random.Random) -> tuple[Turn, ...]:
+    user, riddles = _User(album, rng), _riddles(album)
+    for riddle in rng.sample(riddles, min(len(riddles), MOST_GROUP_TURNS)):
+        user.by_group(riddle)
+    return tuple(user.turns)
+
+
+def _riddles(album: Album) -> list[Riddle]:
+    return [
+        (level, album.memories[named], album.memories[other])
+        for level, pair in pairs(album.trips)
+        for named, other in (pair, pair[::-1])
+        if album.memories[named].narration not in ACTIVITIES
+    ]
 
 
 class _User:
     def __init__(self, album: Album, rng: random.Random) -> None:
         self.album, self.rng = album, rng
-        self.filters: Slots = {}
-        self.mentioned: list[Memory] = []
+        self.turns: list[Turn] = []
         self.latest: Sequence[Memory] = ()  # the photos last spoken of
 
-    def search(self) -> Turn:
-        self.filters, words = self._new_filter()
-        return self._find(f"Show me photos {words}.", Call("SEARCH", self.filters), self.filters)
+    def search(self) -> None:
+        slots, words = self._new_filter(known={})
+        self._find(f"Show me photos {words}.", Call("SEARCH", slots))
 
-    def refine(self) -> Turn:
-        slots, words = self._new_filter()
-        call = Call("REFINE_SEARCH", slots)
-        return self._find(f"Any more of those, {words}?", call, {**slots, **self.filters})
+    def refine(self) -> None:
+        searched = self.turns[-1].call
+        slots, words = self._new_filter(searched.slots if searched else {})
+        self._find(f"Any more of those, {words}?", Call("REFINE_SEARCH", slots))
 
-    def related(self) -> Turn:
+    def related(self) -> None:
         memory, it = self._point()
-        when = self.rng.choice(["right before", "right after", None])
-        if when is None:
+        if when := self.rng.choice(["right before", "right after", None]):
+            call = Call("GET_RELATED", {"time": when}, memories=(memory.id,))
+            self._find(f"What came {when} {it}?", call)
+        else:
             call = Call("GET_RELATED", request_slots=("location",), memories=(memory.id,))
-            question = f"What else do I have from the same place as {it}?"
-            return self._find(question, call, {"location": memory.location["place"]})
-        position = self.album.memories.index(memory)
-        [event] = [e for trip in self.album.trips for day in trip for e in day if position in e]
-        at = event.index(position)
-        around = event[:at] if when == "right before" else event[at + 1 :]
-        call = Call("GET_RELATED", {"time": when}, memories=(memory.id,))
-        return self._show(f"What came {when} {it}?", call, [self.album.memories[p] for p in around])
+            self._find(f"What else do I have from the same place as {it}?", call)
 
-    def info(self) -> Turn:
-        return self._tell(*self._point(), "get_info")
+    def info(self) -> None:
+        self._tell(*self._point(), "get_info")
 
-    def share(self) -> Turn:
-        return self._share(*self._point(), "share")
+    def share(self) -> None:
+        self._share(*self._point(), "share")
 
-    def by_group(self) -> Turn:
+    def by_group(self, riddle: Riddle) -> None:
         """Refers to a photo that only its event, day or trip identifies."""
-        choices = [
-            (level, self.album.memories[named], self.album.memories[other])
-            for level, pair in pairs(self.album.trips)
-            for named, other in (pair, pair[::-1])
-            if self.album.memories[named].narration not in ACTIVITIES
-        ]
-        level, named, other = self.rng.choice(choices)
+        level, named, other = riddle
         words = f"the other photo from {GROUP_WORDING[level]} {named.narration}"
-        return self.rng.choice([self._share, self._tell])(other, words, f"group_{level}")
+        self.rng.choice([self._share, self._tell])(other, words, f"group_{level}")
 
-    def _new_filter(self) -> tuple[Slots, str]:
-        values = _slot_values(self.rng.choice(self.album.memories))
-        name = self.rng.choice([name for name in values if name not in self.filters])
+    def _new_filter(self, known: Slots) -> tuple[Slots, str]:
+        values = slot_values(self.rng.choice(self.album.memories))
+        name = self.rng.choice([name for name in values if name not in known])
         value = self.rng.choice(values[name])
         slots = {name: (value,) if name in ("participant", "activity") else value}
         return slots, WORDING[name].format(value)
@@ -81,50 +90,28 @@ class _User:
         names = ["that photo"] if len(self.latest) == 1 else ["the first one", "the second one"]
         return self.latest[index], names[index]
 
-    def _find(self, question: str, call: Call, filters: Slots) -> Turn:
-        found = [m for m in self.album.memories if _matches(m, filters) and m not in self.mentioned]
-        return self._show(question, call, found)
-
-    def _show(self, question: str, call: Call, found: Sequence[Memory]) -> Turn:
-        shown = self.rng.sample(found, min(len(found), self.rng.randint(1, 2)))
+    def _find(self, question: str, call: Call) -> None:
+        found = search(self.album, call, self.turns)
+        shown = self.rng.sample(found, min(len(found), self.rng.randint(1, MOST_FOUND)))
         reply = " and ".join(f"one of {m.narration} at {m.location['place']}" for m in shown)
         result = Result("SEARCH_FOUND" if shown else "SEARCH_NOT_FOUND", tuple(m.id for m in shown))
         answer = f"Here is {reply}." if shown else "I found nothing like that."
-        return self._turn(question, answer, call.type.lower(), call, result, shown)
+        self._say(Turn(question, answer, kind=call.type.lower(), call=call, result=result), shown)
 
-    def _tell(self, memory: Memory, words: str, kind: str) -> Turn:
+    def _tell(self, memory: Memory, words: str, kind: str) -> None:
         if memory.time and self.rng.random() < 0.5:
             slot, ask, answer = "time", "When", f"It was taken on {memory.time[:10]}."
         else:
             slot, ask, answer = "location", "Where", f"It was taken at {memory.location['place']}."
         call = Call("GET_INFO", request_slots=(slot,), memories=(memory.id,))
-        result = Result("INFO_FOUND", (memory.id,), {memory.id: {slot: getattr(memory, slot)}})
-        return self._turn(f"{ask} was {words} taken?", answer, kind, call, result, [memory])
+        self._say(Turn(f"{ask} was {words} taken?", answer, kind=kind, call=call), [memory])
 
-    def _share(self, memory: Memory, words: str, kind: str) -> Turn:
-        call, result = Call("SHARE", memories=(memory.id,)), Result("SHARED", (memory.id,))
-        return self._turn(f"Share {words}.", "I have shared it.", kind, call, result, [memory])
+    def _share(self, memory: Memory, words: str, kind: str) -> None:
+        call = Call("SHARE", memories=(memory.id,))
+        self._say(Turn(f"Share {words}.", "I have shared it.", kind=kind, call=call), [memory])
 
-    def _turn(
-        self, question: str, answer: str, kind: str, call: Call, result: Result, shown: list[Memory]
-    ) -> Turn:
-        self.mentioned += shown
+    def _say(self, turn: Turn, shown: Sequence[Memory]) -> None:
+        assert turn.call
+        result = turn.result or run_call(self.album, turn.call, self.turns)
+        self.turns.append(replace(turn, result=result, shown=result.memories))
         self.latest = shown or self.latest
-        return Turn(question, answer, kind=kind, call=call, result=result, shown=result.memories)
-
-
-def _slot_values(memory: Memory) -> dict[str, tuple[str, ...]]:
-    values = {
-        "participant": memory.participants,
-        "location": (memory.location["place"],),
-        "activity": memory.activities,
-    }
-    return values | {"time": (memory.time[:4],)} if memory.time else values
-
-
-def _matches(memory: Memory, filters: Slots) -> bool:
-    values = _slot_values(memory)
-    return all(
-        set([wanted] if isinstance(wanted, str) else wanted) <= set(values[name])
-        for name, wanted in filters.items()
-    )

@@ -1,14 +1,14 @@
 """COMET's dialogs, to and from `Dialog`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 from msgspec import Struct, field
 
+from seesay.album import CALL_TYPES, mentioned
 from seesay.dialog import Album, Call, Dialog, Result, Turn
 
-CALL_TYPES = ("SEARCH", "REFINE_SEARCH", "GET_RELATED", "GET_INFO", "SHARE")
 CALL_PREFIX, STATUS_PREFIX, INFO_PREFIX = "API_CALL_TYPE.", "API_STATUS.", "[Memory ID: "
 NO_CALL = "None"  # the assistant asks which photo is meant
 
@@ -74,7 +74,7 @@ def parse_dialog(value: Any, albums: Mapping[str, Album] | None) -> Dialog:
         return Dialog(name, turns)
     if graph not in albums:
         raise ValueError(f"dialogue_idx {name}: no sound graph has memory_graph_id {graph!r}")
-    if unknown := set(_mentioned(turns)) - {memory.id for memory in albums[graph].memories}:
+    if unknown := set(mentioned(turns)) - {memory.id for memory in albums[graph].memories}:
         raise ValueError(f"dialogue_idx {name}: graph {graph} has no memory {min(unknown)}")
     return Dialog(name, turns, album=albums[graph])
 
@@ -82,7 +82,7 @@ def parse_dialog(value: Any, albums: Mapping[str, Album] | None) -> Dialog:
 def format_dialog(dialog: Dialog) -> Any:
     assert dialog.album
     turns = [_format_turn(number, turn) for number, turn in enumerate(dialog.turns)]
-    record = _Dialog(int(dialog.id), dialog.album.id, turns, _mentioned(dialog.turns))
+    record = _Dialog(int(dialog.id), dialog.album.id, turns, sorted(mentioned(dialog.turns)))
     return msgspec.to_builtins(record)
 
 
@@ -91,11 +91,6 @@ def tidy_slots(values: SlotValues) -> dict[str, str | tuple[str, ...]]:
         name: tuple(item for item in value if item) if isinstance(value, list) else str(value)
         for name, value in dict(values).items()
     }
-
-
-def _mentioned(turns: Sequence[Turn]) -> list[int]:
-    parts = [part.memories for turn in turns for part in (turn.call, turn.result) if part]
-    return sorted({memory for ids in (*parts, *(turn.shown for turn in turns)) for memory in ids})
 
 
 def _turn(entry: _Turn) -> Turn:

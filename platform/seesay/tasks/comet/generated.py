@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import msgspec
 
+from seesay.album import MOST_MEMORIES
 from seesay.dialog import Dialog
-from seesay.tasks.comet.albums import draw, make_album
-from seesay.tasks.comet.conversation import make_turns
+from seesay.errors import SeesayError
+from seesay.tasks.comet.albums import LEAST_MEMORIES, draw, make_album
+from seesay.tasks.comet.conversation import make_group_turns, make_turns
 from seesay.tasks.comet.dialogs import format_dialog
 from seesay.tasks.comet.graphs import format_album
 from seesay.tasks.source import Generated, Reading, require_positive
@@ -18,12 +20,18 @@ class GeneratedComet(Generated):
     task = "comet-generated"
 
     train: int = 300  # albums
+    memories: int = 100  # in an album
     dialogs_per_album: int = 10
+    groups_only: bool = False  # every question is one that only a group can answer
     timestamps: bool = False  # with them, a model can tell the groups without being given them
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require_positive("dialogs_per_album", self.dialogs_per_album)
+        if not LEAST_MEMORIES <= self.memories <= MOST_MEMORIES:
+            raise SeesayError(
+                f"memories is {self.memories}: give {LEAST_MEMORIES} to {MOST_MEMORIES}"
+            )
 
     def default_features(self) -> tuple[str, ...]:
         return ("cls",)
@@ -31,9 +39,10 @@ class GeneratedComet(Generated):
     def read(self, split: str) -> Reading:
         rng = random.Random(f"albums {split} {self.seed}")
         names = (f"{split}-{number}" for number in range(self.sizes()[split]))
-        albums = [make_album(name, self.timestamps, rng) for name in names]
+        albums = [make_album(name, self.memories, self.timestamps, rng) for name in names]
         about = (album for album in albums for _ in range(self.dialogs_per_album))
-        dialogs = [Dialog(str(n), make_turns(a, rng), album=a) for n, a in enumerate(about)]
+        talk = make_group_turns if self.groups_only else make_turns
+        dialogs = [Dialog(str(n), talk(a, rng), album=a) for n, a in enumerate(about)]
         files = {
             "dialogs.json": {"split": split, "dialogue_data": [format_dialog(d) for d in dialogs]},
             "graphs.json": [format_album(album) for album in albums],
