@@ -4,32 +4,88 @@ import sys
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from seesay.scoring.bert_score import BertScore
 from seesay.scoring.report import print_metrics
+
+FILES = {
+    "submission": "VisDial's ranks, for EvalAI",
+    "dst": "COMET's API calls",
+    "responses": "COMET's replies",
+}
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model folder")
-    parser.add_argument("data", metavar="DATA", help="a shard set")
-    parser.add_argument(
-        "--swap-images", action="store_true", help="show each dialog another dialog's picture"
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a model folder")
+    add("data", metavar="DATA", help="a shard set")
+    add("--swap-images", action="store_true", help="show each dialog another dialog's pictures")
+    add("--seed", type=int, default=0, metavar="N", help="for sampling and candidates (default: 0)")
+    add("--json", action="store_true", help="print the metrics as JSON")
+
+    add = parser.add_argument_group("running").add_argument
+    add("--workers", type=int, default=1, metavar="N", help="more than 1 run on Ray (default: 1)")
+    add("--batch-size", type=int, default=64, metavar="N", help="turns at once (default: 64)")
+    add(
+        "--precision",
+        choices=["fp32", "bf16", "int8", "auto"],
+        default="fp32",
+        help="the others can be faster, and move the figures a little (default: fp32)",
     )
-    parser.add_argument(
-        "--submission", type=Path, metavar="FILE", help="write VisDial's ranks for EvalAI"
+
+    add = parser.add_argument_group("writing answers").add_argument
+    add("--beams", type=int, default=1, metavar="N", help="for beam search (default: 1, greedy)")
+    add("--temperature", type=float, default=0.0, metavar="T", help="above 0, sample (default: 0)")
+    add("--top-p", type=float, default=1.0, metavar="P", help="for nucleus sampling (default: 1)")
+    add("--max-tokens", type=int, metavar="N", help="of an answer (default: 64; 160 for COMET)")
+
+    add = parser.add_argument_group("official prediction files").add_argument
+    for name, content in FILES.items():
+        add(f"--{name}", type=Path, metavar="FILE", help=f"write {content}")
+
+    comet = parser.add_argument_group("COMET")
+    comet.add_argument(
+        "--protocol",
+        choices=["joint", "official", "end-to-end"],
+        help="a model of either of the last two can follow both (default: the model's own)",
     )
-    parser.add_argument(
-        "--batch-size", type=int, default=64, metavar="N", help="turns at once (default: 64)"
+    comet.add_argument(
+        "--candidates",
+        type=int,
+        default=100,
+        metavar="N",
+        help="replies to rank for retrieval, or 0 to leave it out (default: 100)",
     )
-    parser.add_argument("--json", action="store_true", help="print the metrics as JSON")
+    add = comet.add_mutually_exclusive_group().add_argument
+    add("--bert-score", default=BertScore.model, metavar="MODEL", help="(default: %(default)s)")
+    add("--no-bert-score", action="store_true", help="leave out BERTScore, and download nothing")
+    comet.add_argument(
+        "--bert-score-layer", type=int, metavar="N", help="(default: BERTScore's authors' choice)"
+    )
 
 
 def run(args: Namespace) -> None:
-    from seesay.evaluation import evaluate
-    from seesay.models.folder import load_model
+    from seesay.evaluation import Decoding, evaluate
 
-    model = load_model(args.model)
+    files = {name: getattr(args, name) for name in FILES}
+    decoding = Decoding(
+        max_tokens=args.max_tokens, beams=args.beams, temperature=args.temperature, top_p=args.top_p
+    )
     metrics = evaluate(
-        model, args.data, args.swap_images, submission=args.submission, batch_size=args.batch_size
+        args.model,
+        args.data,
+        args.swap_images,
+        workers=args.workers,
+        batch_size=args.batch_size,
+        precision=args.precision,
+        decoding=decoding,
+        protocol=args.protocol,
+        candidates=args.candidates,
+        bert_score=None
+        if args.no_bert_score
+        else BertScore(args.bert_score, args.bert_score_layer),
+        seed=args.seed,
+        **files,
     )
     print_metrics(metrics, args.json)
-    if args.submission:
-        print(f"seesay: wrote {args.submission}", file=sys.stderr)
+    for path in filter(None, files.values()):
+        print(f"seesay: wrote {path}", file=sys.stderr)

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from seesay.scoring.bert_score import BertScore
 from seesay.scoring.report import print_metrics
 
 # For each task: its files, as (option, whether it is required, help).
@@ -27,6 +28,15 @@ def add_arguments(parser: ArgumentParser) -> None:
         for option, required, text in files:
             task.add_argument(option, type=Path, metavar="FILE", required=required, help=text)
         task.add_argument("--json", action="store_true", help="print the metrics as JSON")
+    add = tasks.choices["comet"].add_argument
+    add(
+        "--bert-score",
+        nargs="?",
+        const=BertScore.model,
+        metavar="MODEL",
+        help="add the replies' BERTScore (MODEL is %(const)s if left out)",
+    )
+    add("--bert-score-layer", type=int, metavar="N", help="(default: BERTScore's authors' choice)")
 
 
 def run(args: Namespace) -> None:
@@ -35,7 +45,8 @@ def run(args: Namespace) -> None:
 
         metrics = score_visdial(args.dialogs, args.ranks, args.dense)
     else:
-        from seesay.scoring.comet import score_comet
+        from seesay.scoring.comet.files import score_comet
 
-        metrics = score_comet(args.dialogs, args.dst, args.responses)
+        bert_score = BertScore(args.bert_score, args.bert_score_layer) if args.bert_score else None
+        metrics = score_comet(args.dialogs, args.dst, args.responses, bert_score)
     print_metrics(metrics, args.json)

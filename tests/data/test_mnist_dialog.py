@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 
 from seesay.dialog import Dialog, Turn
-from seesay.errors import SeesayError
 from seesay.prepare import prepare
 from seesay.shards import ShardSet
-from seesay.tasks import TASKS
 from seesay.tasks.mnist_dialog import MnistDialog
 from seesay.vision import Extractor, read_image
 from tests.data.helpers import noise, same_features, write_json
@@ -148,17 +146,3 @@ def test_the_published_layout(tmp_path, prepared, tiny_vit):
         Dialog("val-00007-0", (Turn("q ?", "two", kind="count"),), "valid/00007.jpg"),
         Dialog("val-00007-1", (Turn("q ?", "two", kind="neighbour"),), "valid/00007.jpg"),
     ]
-
-
-def test_accuracy_by_kind_and_round():
-    first = Dialog("1", (Turn("?", "two", kind="count"), Turn("?", "red", kind="attribute")))
-    second = Dialog("2", (Turn("?", "one", kind="count"), Turn("?", None), Turn("?", "7")))
-    answers = [[" Two\n", "blue"], ["ones", "anything", "7"]]
-    assert TASKS["jsonl"].metrics([first, second], answers) == {"accuracy": 0.5}
-    assert TASKS["mnist-dialog"].metrics([first, second], answers) == {
-        "accuracy": 0.5,
-        "accuracy_by_kind": {"attribute": 0, "count": 0.5, "other": 1},
-        "accuracy_by_round": {"1": 0.5, "2": 0, "3": 1},
-    }
-    with pytest.raises(SeesayError, match="no turn has a true answer"):
-        TASKS["jsonl"].metrics([Dialog("3", (Turn("?"),))], [["x"]])

@@ -205,7 +205,7 @@ def test_wrong_settings_are_named(settings, cause):
 def test_the_command_line_offers_every_setting_of_every_task(task, capsys):
     with pytest.raises(SystemExit):
         main(["prepare", task, "--help"])
-    text, source = capsys.readouterr().out, TASKS[task].source
+    text, source = capsys.readouterr().out, TASKS[task]
     assert source.task == task
     for name in source.__dataclass_fields__.keys() - {"task", "paths", *source.paths[:1]}:
         assert f"--{name.replace('_', '-')}" in text

@@ -1,8 +1,12 @@
 import json
+from dataclasses import replace
 from itertools import count
 
 import pytest
 
+from seesay.shards import ShardWriter
+from seesay.shards.manifest import Manifest
+from seesay.shards.store import Store
 from seesay_cli.main import main
 
 
@@ -31,3 +35,16 @@ def seesay(capsys):
         return json.loads(out) if out else None, err
 
     return run
+
+
+@pytest.fixture
+def shards(tmp_path):
+    """Writes dialogs with the features that a model reads. A picture is named after its dialog."""
+    urls = (str(tmp_path / f"shards{number}") for number in count())
+
+    def write(model, dialogs, task="jsonl"):
+        url, manifest = next(urls), Manifest(task=task, features=dict(model.features))
+        ShardWriter(Store(url), manifest).write(replace(d, image=d.image or d.id) for d in dialogs)
+        return url
+
+    return write

@@ -1,6 +1,7 @@
 """`evaluate` on tiny random models, against one turn at a time and against `seesay score`."""
 
 import json
+import weakref
 from dataclasses import replace
 from itertools import count
 from statistics import fmean
@@ -10,32 +11,17 @@ import pytest
 import torch
 from pytest import approx
 
-from seesay.dialog import Prompt, Turn
+from seesay.dialog import Dialog, Prompt, Turn
 from seesay.errors import SeesayError
-from seesay.evaluation import evaluate
-from seesay.inference.generation import generate
+from seesay.evaluation import Decoding, evaluate
+from seesay.inference.generation import GREEDY, generate
 from seesay.inference.ranking import rank
 from seesay.models.folder import save_model
-from seesay.prepare import prepare
-from seesay.shards import ShardWriter
-from seesay.shards.manifest import Manifest
-from seesay.shards.store import Store
+from seesay.shards import ShardSet
 from seesay.tasks.visdial import VisDial
 from seesay_cli.main import main
+from tests.scoring.scripted import Scripted
 from tests.toy_corpus import ToyCorpus, tiny_raanet
-
-
-@pytest.fixture
-def shards(tmp_path):
-    """Writes dialogs with the features that a model reads. Each has a picture of its own."""
-    urls = (str(tmp_path / f"shards{number}") for number in count())
-
-    def write(model, dialogs, task="jsonl"):
-        url, manifest = next(urls), Manifest(task=task, features=dict(model.features))
-        ShardWriter(Store(url), manifest).write(replace(d, image=d.id) for d in dialogs)
-        return url
-
-    return write
 
 
 @pytest.fixture(params=["crossmod", "raanet"])
@@ -98,9 +84,10 @@ def raanet():
     return tiny_raanet(corpus), corpus.dialogs
 
 
-def with_own_answers(model, dialogs):
+def with_own_answers(model, dialogs, decoding=GREEDY):
     """Dialogs of one turn that the model gets right."""
-    answers = [turn.answer for turn in generate(model, [Prompt(dialog, 0) for dialog in dialogs])]
+    prompts = [Prompt(dialog, 0) for dialog in dialogs]
+    answers = [turn.answer for turn in generate(model, prompts, decoding=decoding)]
     return [
         replace(dialog, turns=(Turn(dialog.turns[0].question, answer, kind="count"),))
         for dialog, answer in zip(dialogs, answers, strict=True)
@@ -192,9 +179,10 @@ def test_a_failed_run_leaves_an_earlier_submission_alone(raanet, shards, tmp_pat
     lone = replace(dialogs[0], turns=(Turn("?", "red", ("red", "two"), answer_index=0),))
     ranks = tmp_path / "ranks.json"
     ranks.write_text("earlier")
-    with pytest.raises(SeesayError, match="only one picture"):
-        evaluate(model, shards(model, [lone], "visdial"), swap_images=True, submission=ranks)
-    with pytest.raises(SeesayError, match="is not VisDial"):
+    broken = Scripted(scorer=lambda prompt, option: np.nan)
+    with pytest.raises(SeesayError, match="NaN"):
+        evaluate(broken, shards(model, [lone], "visdial"), submission=ranks)
+    with pytest.raises(SeesayError, match="holds jsonl dialogs, which have no --submission"):
         evaluate(model, shards(model, [lone]), submission=ranks)
     assert [path.read_text() for path in tmp_path.glob("ranks*")] == ["earlier"]
 
@@ -207,10 +195,110 @@ def test_the_table_shows_each_interval(raanet, shards, tmp_path, capsys):
     assert " ".join(capsys.readouterr().out.split()) == "accuracy 1.0000 95%: 1.0000 to 1.0000"
 
 
-def test_comet_is_refused_in_one_line(seesay, raanet, tmp_path):
-    save_model(raanet[0], tmp_path / "model")
-    (url,) = prepare({"task": "comet-generated", "train": 1, "text_only": True}, tmp_path / "comet")
-    metrics, error = seesay("evaluate", tmp_path / "model", url)
-    assert metrics is None
-    assert len(error.splitlines()) == 1
-    assert "no model reads albums yet" in error
+def test_decoding_options_reach_the_decoder(seesay, raanet, shards, tmp_path):
+    model, dialogs = raanet
+    save_model(model, tmp_path / "model")
+    wanted = Decoding(max_tokens=3, beams=4)
+    url = shards(model, with_own_answers(model, dialogs, wanted))
+    command = "evaluate", tmp_path / "model", url, "--max-tokens=3"
+    assert seesay(*command, "--beams=4", "--batch-size=1")[0]["accuracy"] == 1
+    assert seesay(*command)[0]["accuracy"] < 1
+    assert "beam search does not sample" in seesay(*command, "--beams=2", "--temperature=1")[1]
+
+
+def test_a_model_in_memory_is_left_as_it_was(asked, shards):
+    model, dialogs = asked
+    url = shards(model, dialogs)
+    exact = evaluate(model, url)
+    assert evaluate(model.train(), url) == exact
+    assert evaluate(model, url, precision="bf16")["mean"] == approx(exact["mean"], rel=0.2)
+    assert model.training
+    assert {(p.dtype, p.requires_grad) for p in model.parameters()} == {(torch.float32, True)}
+
+
+def test_each_turn_is_sampled_apart_and_alike_in_any_batch_size(shards):
+    coin = Scripted(lambda prompt: [Turn("?", "heads"), Turn("?", "tails")])
+    url = shards(coin, [Dialog(str(n), (Turn("?", "heads"),) * 4) for n in range(50)])
+
+    def accuracy(**settings):
+        return evaluate(coin, url, decoding=Decoding(temperature=1), **settings)["accuracy"]
+
+    assert accuracy() == accuracy(batch_size=3) == approx(0.5, abs=0.12)
+    assert accuracy() != accuracy(seed=1)
+
+
+def test_a_model_that_only_ranks_is_scored_on_that_alone(shards, capsys):
+    model = Scripted(scorer=lambda prompt, option: len(option))
+    choice, written = Turn("?", "two", ("two", "three"), answer_index=0), Turn("?", "red")
+    metrics = evaluate(model, shards(model, [Dialog("0", (written, choice))]))
+    assert (metrics["mean"], "accuracy" in metrics) == (2, False)
+    assert "only ranks, so no written answer is scored" in capsys.readouterr().err
+    with pytest.raises(SeesayError, match=r"only ranks options, and .* has none"):
+        evaluate(model, shards(model, [Dialog("0", (written,))]))
+
+
+def pictured(pictures):
+    """A dialog for each picture's number, which is also its one feature."""
+    return [
+        Dialog(str(n), (Turn("?", "a"),), str(picture), features={"cls": np.full((1, 1), picture)})
+        for n, picture in enumerate(pictures)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("own", "shown"),
+    [([1, 1, 2, 3, 3], [3, 3, 1, 2, 2]), ([1, 2, 2, 1, 1], [2, 1, 1, 2, 2])],
+)
+def test_a_swapped_picture_is_never_the_dialogs_own(own, shown, shards, monkeypatch):
+    monkeypatch.setattr("seesay.evaluation.plan.PIECE_TURNS", 2)
+    model = Scripted(lambda prompt: [Turn("?", "a")], sees=True)
+    evaluate(model, shards(model, pictured(own)), swap_images=True)
+    assert [prompt.dialog.features["cls"].item() for prompt in model.asked] == shown
+
+
+def test_swapping_is_refused_for_a_model_that_reads_no_picture(shards):
+    url = shards(Scripted(sees=True), pictured([1, 2]))
+    with pytest.raises(SeesayError, match="reads no picture, so --swap-images would change"):
+        evaluate(Scripted(lambda prompt: [Turn("?", "a")]), url, swap_images=True)
+
+
+@pytest.mark.parametrize("swap_images", [False, True])
+def test_only_one_pieces_features_are_held(swap_images, shards, monkeypatch):
+    monkeypatch.setattr("seesay.evaluation.plan.PIECE_TURNS", 10)
+    read, arrays, held = ShardSet.read, [], []
+
+    def watched(self, indices):
+        dialogs = read(self, indices)
+        arrays.extend(weakref.ref(rows) for d in dialogs for rows in d.features.values())
+        return dialogs
+
+    def script(prompt):
+        model.asked.clear()
+        held.append(sum(array() is not None for array in arrays))
+        return [Turn("?", "a")]
+
+    monkeypatch.setattr(ShardSet, "read", watched)
+    model = Scripted(script, sees=True)
+    assert evaluate(model, shards(model, pictured(range(100))), swap_images)["accuracy"] == 1
+    assert (len(arrays), len(held)) == (100, 100)
+    assert max(held) <= 11  # with the last of the piece before, which the model has kept
+
+
+@pytest.mark.parametrize(
+    ("option", "message"),
+    [
+        ("--workers=0", "the number of workers is 0"),
+        ("--batch-size=0", "the batch size is 0"),
+        ("--candidates=1", "give 2 or more, or 0"),
+        ("--protocol=joint", "the model makes no API calls"),
+        ("--dst=calls.json", "which have no --dst file (they have --submission)"),
+        ("--submission=.", "has no options to rank"),
+        ("--bert-score=my/encoder", "give --bert-score-layer"),
+    ],
+)
+def test_a_mistake_gives_one_line(option, message, seesay, raanet, shards, tmp_path):
+    model, dialogs = raanet
+    save_model(model, tmp_path / "model")
+    _, error = seesay("evaluate", tmp_path / "model", shards(model, dialogs, "visdial"), option)
+    (line,) = error.splitlines()
+    assert message in line

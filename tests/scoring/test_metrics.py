@@ -13,10 +13,11 @@ from nltk.translate.bleu_score import SmoothingFunction
 from nltk.translate.bleu_score import sentence_bleu as nltk_bleu
 from pytest import approx
 
-from seesay.dialog import Turn
+from seesay.dialog import Dialog, Turn
 from seesay.scoring.bleu import sentence_bleu
-from seesay.scoring.means import Means
+from seesay.scoring.metrics import DetailedMetrics, Metrics, Predictions
 from seesay.scoring.ranks import rank_metrics, ranks_from_scores
+from seesay.scoring.ratios import Ratio, Ratios
 from seesay.scoring.words import words
 
 
@@ -53,7 +54,7 @@ def test_ties_do_not_favour_relevant_options():
 
 
 def test_means_weigh_turns_and_intervals_draw_whole_dialogs():
-    means = Means()
+    means = Ratios()
     for dialog in range(400):
         for _ in range(10):
             means.add(str(dialog), {"alike": dialog % 2})
@@ -64,6 +65,32 @@ def test_means_weigh_turns_and_intervals_draw_whole_dialogs():
     error = 1.96 * 0.5 / 400**0.5  # as wide as for 400 turns, not for 4,000
     assert means.intervals()["alike"] == approx([0.5 - error, 0.5 + error], abs=0.007)
     assert means.intervals() == means.intervals()
+
+
+def test_the_interval_of_a_ratio_holds_the_truth_in_about_95_of_100_samples():
+    random, held = np.random.default_rng(0), 0
+    for _ in range(100):
+        ratios = Ratios()
+        for dialog, items in enumerate(random.integers(0, 6, 100)):  # some have nothing to count
+            ratios.add(str(dialog), {"f1": Ratio(random.binomial(items, 0.7), items)})
+        low, high = ratios.intervals()["f1"]
+        assert high - low == approx(2 * 1.96 * (0.7 * 0.3 / 250) ** 0.5, rel=0.35)
+        held += low < 0.7 < high
+    assert held >= 88
+
+
+def test_accuracy_by_kind_and_round():
+    first = Dialog("1", (Turn("?", "two", kind="count"), Turn("?", "red", kind="attribute")))
+    second = Dialog("2", (Turn("?", "one", kind="count"), *[Turn("?")] * 8, Turn("?", "7")))
+    results = [
+        (first, Predictions({0: Turn("?", " Two\n"), 1: Turn("?", "blue")}, {})),
+        (second, Predictions({0: Turn("?", None), 9: Turn("?", "7")}, {})),
+    ]
+    assert Metrics().written(second) == [0, 9]
+    assert Metrics().score(results) == {"accuracy": 0.5, "intervals": {"accuracy": [0.5, 0.5]}}
+    detailed = DetailedMetrics().score(results)
+    assert detailed["accuracy_by_kind"] == {"attribute": 0, "count": 0.5, "other": 1}
+    assert list(detailed["accuracy_by_round"].items()) == [("1", 0.5), ("2", 0), ("10", 1)]
 
 
 @given(st.lists(st.sampled_from("abc"), max_size=12), st.lists(st.sampled_from("abd"), max_size=12))

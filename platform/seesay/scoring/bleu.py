@@ -1,22 +1,8 @@
-"""The BLEU of COMET's official scorer, and the standard one."""
+"""The BLEU of COMET's official scorer."""
 
 from collections import Counter
 from collections.abc import Sequence
-from math import exp, log, prod, sqrt
-from statistics import fmean, pstdev
-
-from sacrebleu import BLEU
-
-from seesay.scoring.words import words
-
-
-def reply_metrics(true: Sequence[str], predicted: Sequence[str]) -> dict[str, float]:
-    scores = [sentence_bleu(words(a), words(b)) for a, b in zip(true, predicted, strict=True)]
-    return {
-        "bleu": fmean(scores),
-        "bleu_std_err": pstdev(scores) / sqrt(len(scores)),
-        "sacrebleu": BLEU().corpus_score(predicted, [true]).score,
-    }
+from math import exp, log, prod
 
 
 def sentence_bleu(true: Sequence[str], predicted: Sequence[str]) -> float:

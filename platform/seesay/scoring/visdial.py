@@ -1,18 +1,17 @@
 """Writes and scores the file of ranks that VisDial's challenge on EvalAI takes."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 from msgspec import Struct
 
-from seesay.dialog import Prompt, Turn
-from seesay.errors import SeesayError
-from seesay.scoring.means import Means
+from seesay.dialog import Dialog, Turn
+from seesay.scoring.metrics import FileFormat, Metrics, Predictions
 from seesay.scoring.predictions import Layout, pair_with_turns, true_dialogs
 from seesay.scoring.ranks import has_labels, rank_metrics, ranks_from_scores
+from seesay.scoring.ratios import Ratios
 from seesay.tasks.records import read_json
 from seesay.tasks.visdial import VisDial
 
@@ -23,36 +22,24 @@ class _Entry(Struct):
     ranks: list[int]
 
 
+def _format_ranks(dialog: Dialog, given: Predictions) -> list[_Entry]:
+    return [_Entry(int(dialog.id), n + 1, ranks) for n, ranks in given.ranks.items()]
+
+
+class VisDialMetrics(Metrics):
+    files: ClassVar[Mapping[str, FileFormat]] = {
+        "submission": FileFormat(holds_ranks=True, entries=_format_ranks)
+    }
+
+
 def score_visdial(dialogs: Path, ranks: Path, dense: Path | None = None) -> dict[str, float]:
     truth = true_dialogs(VisDial(dialogs=str(dialogs), dense=str(dense) if dense else None))
     entries = read_json(ranks, list[dict[str, Any]], "a VisDial submission")
     layout = Layout("image_id", "round_id", 1, has_labels, _parse_ranks)
-    means = Means()
+    means = Ratios()
     for dialog, turn, given in pair_with_turns(truth, ranks, entries, layout):
         means.add(dialog.id, rank_metrics(turn, given or _worst_ranks(turn)))
     return means.metrics()
-
-
-@contextmanager
-def writing_submission(path: Path) -> Iterator[Callable[[Prompt, list[int]], None]]:
-    """Gives a function that adds one turn's ranks. The file takes its name once it is whole."""
-    if path.is_dir():
-        raise SeesayError(f"{path} is a folder: name the submission file")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    part = path.with_name(f"{path.name}.part")
-    try:
-        with part.open("wb") as file:
-
-            def add(prompt: Prompt, ranks: list[int]) -> None:
-                entry = _Entry(int(prompt.dialog.id), prompt.round + 1, ranks)
-                file.write((b",\n" if file.tell() > 1 else b"") + msgspec.json.encode(entry))
-
-            file.write(b"[")
-            yield add
-            file.write(b"]\n")
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
 
 
 def _worst_ranks(turn: Turn) -> list[int]:

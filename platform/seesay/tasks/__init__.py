@@ -1,33 +1,25 @@
-"""The tasks: each is a reader and its metrics."""
+"""Each task's reader. Its metrics are listed in `seesay.scoring.tasks`."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 
-from seesay.dialog import Dialog
 from seesay.errors import SeesayError
-from seesay.tasks.accuracy import Answers, accuracy, accuracy_in_detail
 from seesay.tasks.comet import Comet, GeneratedComet
 from seesay.tasks.jsonl import Jsonl
 from seesay.tasks.mnist_dialog import MnistDialog, PublishedMnistDialog
 from seesay.tasks.source import Source
 from seesay.tasks.visdial import VisDial
 
-
-class Task(NamedTuple):
-    source: type[Source]
-    metrics: Callable[[Sequence[Dialog], Answers], dict[str, Any]] | None  # of written answers
-
-
-TASKS = {
-    "visdial": Task(VisDial, accuracy),
-    "comet": Task(Comet, None),
-    "comet-generated": Task(GeneratedComet, None),
-    "mnist-dialog": Task(MnistDialog, accuracy_in_detail),
-    "mnist-dialog-published": Task(PublishedMnistDialog, accuracy_in_detail),
-    "jsonl": Task(Jsonl, accuracy),
+TASKS: dict[str, type[Source]] = {
+    "visdial": VisDial,
+    "comet": Comet,
+    "comet-generated": GeneratedComet,
+    "mnist-dialog": MnistDialog,
+    "mnist-dialog-published": PublishedMnistDialog,
+    "jsonl": Jsonl,
 }
 
 
@@ -37,10 +29,10 @@ def parse_source(settings: Mapping[str, Any]) -> Source:
     task = values.pop("task", None)
     if not isinstance(task, str) or task not in TASKS:
         raise SeesayError(f"prepare: the task is {task!r}, not one of {', '.join(TASKS)}")
-    known = [field.name for field in fields(TASKS[task].source)]
+    known = [field.name for field in fields(TASKS[task])]
     if unknown := [key for key in values if key not in known]:
         raise SeesayError(f"prepare: {task} has no {unknown[0]!r}; it has {', '.join(known)}")
     try:
-        return msgspec.convert(values, TASKS[task].source)
+        return msgspec.convert(values, TASKS[task])
     except msgspec.ValidationError as error:
         raise SeesayError(f"prepare: {error}") from error

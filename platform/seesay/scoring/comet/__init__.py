@@ -1,0 +1,1 @@
+"""COMET's metrics and prediction files."""
