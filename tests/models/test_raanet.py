@@ -1,141 +1,96 @@
+import gzip
+import shutil
 from dataclasses import replace
 
 import pytest
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch import nn
 
-from seesay.dialog import Dialog, Prompt, Turn
+from seesay.dialog import Album, Dialog, Memory, Prompt, Turn
 from seesay.errors import SeesayError
+from seesay.inference.ranking import rank
+from seesay.models.folder import load_model, save_model
 from seesay.models.raanet import RaaNetConfig
-from seesay.models.raanet.vocabulary import END, START, UNKNOWN, Vocabulary
-from tests.toy_corpus import ToyCorpus, tiny_raanet
+from seesay.models.raanet.lstm import PrefixLstm, grow
+from seesay.models.raanet.vocabulary import END, START, UNKNOWN, Vocabulary, split
+from tests.models import raanet_equations as equations
+from tests.toy_corpus import ToyCorpus, tiny_bert, tiny_raanet
 
 CORPUS = ToyCorpus()
 PROMPTS = [Prompt(dialog, t) for dialog in CORPUS.dialogs for t in range(len(dialog.turns))]
 
 
-def lstm_step(lstm, x, h, c):
-    gates = lstm.weight_ih_l0 @ x + lstm.bias_ih_l0 + lstm.weight_hh_l0 @ h + lstm.bias_hh_l0
-    i, f, g, o = gates.chunk(4)
-    c = f.sigmoid() * c + i.sigmoid() * g.tanh()
-    return o.sigmoid() * c.tanh(), c
+def log_likelihood(model, prompt, answer):
+    return equations.score(model, equations.joint_embedding(model, *prompt[:2]), answer)
 
 
-def tokens_of(model, text):
-    return [model.vocabulary.words.index(word) for word in text.split()]
-
-
-def literal_joint_embedding(model, dialog, t):
-    """The paper's equations for one round, one vector at a time, with no mask or padding."""
-    net, config = model.encoder, model.config
-
-    def sentence(lstm, text):
-        h = c = torch.zeros(config.width)
-        for token in tokens_of(model, text) or [END]:
-            h, c = lstm_step(lstm, model.embedding.weight[token], h, c)
-        return h
-
-    def guided(query, keys, values, scale):  # 1
-        return torch.softmax(keys @ query / scale**0.5, 0) @ values
-
-    def co_attention(view, regions, other, qh):  # 2
-        guide = view.from_other_view.weight @ other + view.from_text.weight @ qh
-        mu = torch.stack([torch.tanh(guide + view.from_regions.weight @ x) for x in regions])
-        return torch.softmax(mu @ view.relevance.weight[0], 0)
-
-    def regions_of(view, name):
-        rows = torch.tensor(dialog.features[name]).float()
-        return view.project((rows - view.standardize.mean) / view.standardize.std)
-
-    pairs = [f"{turn.question} {turn.answer}" for turn in dialog.turns[:t]]
-    q = sentence(net.question_lstm, dialog.turns[t].question)
-    H = torch.stack([sentence(net.history_lstm, text) for text in [dialog.caption, *pairs]])
-    if config.round_embedding:
-        H, q = H + net.round_embedding.weight[: t + 1], q + net.round_embedding.weight[t + 1]
-
-    text = net.textual
-    qQ, HK, HV = text.query(q), text.key(H), text.value(H)  # 3
-    size = config.head_width
-    heads = [slice(h * size, (h + 1) * size) for h in range(config.heads)]
-    z = text.merge(torch.cat([guided(qQ[h], HK[:, h], HV[:, h], size) for h in heads]))  # 4
-    z_hat = text.first_norm(z + H.mean(0))  # 5
-    h = text.feed_forward[2](torch.relu(text.feed_forward[0].weight @ z_hat))
-    qh = torch.cat([q, text.second_norm(h + z_hat)])  # 6
-
-    local, whole = net.local_view, net.global_view
-    Vl, Vg = regions_of(local, "patches"), regions_of(whole, "grid")
-    Vl1 = guided(local.query(qh), local.key(Vl), local.value(Vl), 1)  # 7, 8
-    Vg1 = guided(whole.query(qh), whole.key(Vg), whole.value(Vg), 1)  # 7, 9
-    Vl2 = co_attention(local, Vl, Vg1, qh) @ Vl  # 10
-    Vg2 = co_attention(whole, Vg, Vl1, qh) @ Vg  # 11
-    f = torch.tanh(net.gate_value.weight @ qh) * torch.sigmoid(net.gate.weight @ qh)  # 13
-    return torch.tanh(net.fuse(torch.cat([qh, Vl2 * f, Vg2 * f])))  # 12, 14
-
-
-def literal_log_likelihood(model, dialog, t, answer):
-    h = c = literal_joint_embedding(model, dialog, t)
-    total = 0
-    words = tokens_of(model, answer)
-    for given, wanted in zip([START, *words], [*words, END], strict=True):
-        h, c = lstm_step(model.answer_lstm, model.embedding.weight[given], h, c)
-        total = total + model.head(h).log_softmax(0)[wanted]
-    return total
-
-
-@pytest.mark.parametrize("round_embedding", [False, True])
-def test_all_rounds_at_once_follow_the_equations(round_embedding):
-    model = tiny_raanet(CORPUS, round_embedding=round_embedding)
-    prompts = PROMPTS[::-3] + PROMPTS[::2]  # out of order, interleaved, some twice
-    expected = torch.stack([literal_joint_embedding(model, *prompt[:2]) for prompt in prompts])
-    torch.testing.assert_close(model.encode(prompts), expected)
-
-
-def test_loss_and_gradients_are_those_of_the_equations():
-    model = tiny_raanet(CORPUS, round_embedding=True)
-    batch = model.collate(CORPUS.dialogs)
-    loss = model(batch)
-    expected = -sum(literal_log_likelihood(model, d, t, d.turns[t].answer) for d, t in PROMPTS)
-    torch.testing.assert_close(loss, expected)
-    assert batch.targets == sum(len(d.turns[t].answer.split()) + 1 for d, t in PROMPTS)
-    parameters = list(model.parameters())  # `grad` fails if one takes no part
-    torch.testing.assert_close(
-        torch.autograd.grad(loss, parameters), torch.autograd.grad(expected, parameters)
-    )
-
-
-def test_scores_are_log_likelihoods():
-    model = tiny_raanet(CORPUS)
-    options = [["red", "two blue left", ""], ["it is red"]]
-    scores = model.score(model.encode(PROMPTS[3:5]), options)
-    for prompt, texts, found in zip(PROMPTS[3:5], options, scores, strict=True):
-        expected = torch.stack([literal_log_likelihood(model, *prompt, text) for text in texts])
-        torch.testing.assert_close(found, expected)
+@given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=5), min_size=1, max_size=9))
+def test_the_prefix_lstm_is_pytorchs_and_reads_each_beginning_once(sentences):
+    torch.manual_seed(0)
+    ours, stock, embedding = PrefixLstm(3, 4), nn.LSTM(3, 4), nn.Embedding(3, 3)
+    stock.load_state_dict(ours.state_dict())
+    expected = torch.stack([stock(embedding(torch.tensor(s)))[0][-1] for s in sentences])
+    forest = grow(sentences)
+    torch.testing.assert_close(ours.read(forest, embedding), expected)
+    assert len(forest.words) == len({tuple(s[: n + 1]) for s in sentences for n in range(len(s))})
 
 
 @torch.no_grad()
 def test_decoder_slots_are_independent_and_reusable():
     model = tiny_raanet(CORPUS)
     decoder = model.decoder(slots=3, max_tokens=8)
-    (red,) = tokens_of(model, "red")
+    (red,) = equations.tokens_of(model, "red")
     decoder.start([2, 0], model.encode(PROMPTS[:2]))
     first = decoder.step([0, 2], [START, START]).log_softmax(-1)
     decoder.start([0], model.encode(PROMPTS[5:6]))
     second = decoder.step([2, 0], [red, START]).log_softmax(-1)
-    expected = literal_log_likelihood(model, *PROMPTS[0], "red")
+    expected = log_likelihood(model, PROMPTS[0], "red")
     torch.testing.assert_close(first[1, red] + second[0, END], expected)
-    torch.testing.assert_close(second[1, END], literal_log_likelihood(model, *PROMPTS[5], ""))
+    torch.testing.assert_close(second[1, END], log_likelihood(model, PROMPTS[5], ""))
 
 
-@pytest.mark.parametrize("t", range(4))
-def test_a_round_sees_earlier_answers_but_not_its_own_or_later_rounds(t):
-    model, dialog = tiny_raanet(CORPUS), CORPUS.dialogs[3]
-    later = [Turn("how many ?", "two two two two")] * (len(dialog.turns) - t - 1)
-    turns = (*dialog.turns[:t], Turn(dialog.turns[t].question, "of of of of"), *later)
-    before, after = (
-        model.encode([Prompt(d, number) for number in range(len(turns))])
-        for d in (dialog, replace(dialog, turns=turns))
-    )
-    torch.testing.assert_close(after[: t + 1], before[: t + 1])
-    assert not torch.allclose(after[t + 1], before[t + 1], atol=1e-3)
+@torch.no_grad()
+def test_slots_fork_all_at_once():
+    model = tiny_raanet(CORPUS)
+    forked, plain = (model.decoder(slots=3, max_tokens=8) for _ in range(2))
+    forked.start([0, 1], model.encode(PROMPTS[:2]))
+    forked.step([0, 1], [3, 4])
+    forked.fork([1, 0, 0], [0, 1, 2])
+    plain.start([0, 1, 2], model.encode([PROMPTS[1], PROMPTS[0], PROMPTS[0]]))
+    plain.step([0, 1, 2], [4, 3, 3])
+    torch.testing.assert_close(forked.step([0, 1, 2], [5, 6, 7]), plain.step([0, 1, 2], [5, 6, 7]))
+
+
+@pytest.mark.parametrize(
+    ("reads", "heeded", "words"),
+    [("all", "picture caption history", 9), ("text", "caption history", 9), ("question", "", 3)],
+)
+def test_a_model_heeds_what_it_reads_and_nothing_else(reads, heeded, words):
+    model = tiny_raanet(CORPUS, reads=reads)
+    turns = (Turn("what is it", "red"), Turn("how many ?"))
+    dialog = replace(CORPUS.dialogs[0], caption="two left", turns=turns)
+    changes = {
+        "picture": {"features": CORPUS.dialogs[1].features if model.features else {}},
+        "caption": {"caption": "blue"},
+        "history": {"turns": (Turn("what is it", "blue"), turns[1])},
+    }
+    before = model.encode([Prompt(dialog, 1)])
+    after = {name: model.encode([Prompt(replace(dialog, **c), 1)]) for name, c in changes.items()}
+    assert [name for name in after if not torch.allclose(after[name], before)] == heeded.split()
+    assert model.prompt_tokens(Prompt(dialog, 1)) == words
+
+
+def test_caption_questions_answers_and_options_are_cut_to_their_own_lengths():
+    def scores(caption, question, answer, **lengths):
+        turns = (Turn(question, answer), Turn(question))
+        prompt = Prompt(replace(CORPUS.dialogs[0], caption=caption, turns=turns), 1)
+        return rank(tiny_raanet(CORPUS, **lengths), [prompt], [[answer]])
+
+    lengths = {"caption_words": 3, "question_words": 2, "answer_words": 1}
+    cut = scores("two of it left", "how many ?", "red blue", **lengths)
+    assert cut == scores("two of it", "how many", "red")
 
 
 def test_unanswered_turns_are_not_trained_on():
@@ -155,13 +110,97 @@ def test_no_dropout_means_none_in_the_fusion_either():
 def test_vocabulary_keeps_frequent_words_and_user_text_stays_text():
     dialogs = [Dialog("d", (Turn("Is it Zoë's cat?", "yes, <end>"),) * 2, caption="a cat")]
     vocabulary = Vocabulary.fit(dialogs, min_count=2)
-    assert vocabulary.encode("a", 9) == (UNKNOWN,)
-    assert END not in vocabulary.encode("<end>", 9)
-    assert vocabulary.decode(vocabulary.encode("Yes, it is zoë's CAT", 5)) == "yes, it is zoë's"
+    assert vocabulary.encode(split("a")) == [UNKNOWN]
+    assert END not in vocabulary.encode(split("<end>"))
+    tokens = vocabulary.encode(split("Yes, it is zoë's CAT", 5))
+    assert vocabulary.decode(tokens) == "yes, it is zoë's"
 
 
 def test_bad_settings_are_named():
-    with pytest.raises(SeesayError, match=r"'regions'.*patches, grid"):
+    with pytest.raises(SeesayError, match=r"'regions'.*patches, grid.*local_features"):
         tiny_raanet(CORPUS, local_features="regions")
     with pytest.raises(ValueError, match="heads must be at least 1"):
         RaaNetConfig(heads=0)
+    with pytest.raises(ValueError, match="reads=text"):
+        RaaNetConfig(local_features=None, global_features=None)
+    with pytest.raises(ValueError, match="reads=question"):
+        RaaNetConfig(history_attention=False, history_average=False)
+
+
+def test_the_discriminative_decoder_writes_nothing_and_needs_options():
+    corpus = ToyCorpus(options=True)
+    model = tiny_raanet(corpus, decoder="discriminative")
+    assert not model.writes
+    with pytest.raises(SeesayError, match=r"model\.decoder=generative"):
+        model.decoder(slots=1, max_tokens=8)
+    with pytest.raises(SeesayError, match="dialog 0, turn 1 has no options"):
+        model.collate(CORPUS.dialogs)
+    corpus.dialogs[4], corpus.sample = CORPUS.dialogs[4], lambda count: corpus.dialogs[:2]
+    with pytest.raises(SeesayError, match="dialog 4, turn 1 has no options"):
+        tiny_raanet(corpus, decoder="discriminative")  # before the first step, not at its batch
+
+
+def test_albums_are_refused():
+    corpus = ToyCorpus()
+    corpus.dialogs[0] = replace(corpus.dialogs[0], album=Album("a", (Memory(1),)), features={})
+    corpus.features = {}
+    with pytest.raises(SeesayError, match=r"album.*crossmod"):
+        tiny_raanet(corpus)
+    with pytest.raises(SeesayError, match=r"album.*crossmod"):
+        tiny_raanet(CORPUS).encode([Prompt(corpus.dialogs[0], 0)])
+
+
+GLOVE = b"the 9 9 9\nRed 8 8 8\nred 0.01 -0.02 3e-2\n? ? ? 7 7 7\nBlue .04 0 -.01\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("plain.txt", GLOVE),
+        ("[windows].txt", b"\xef\xbb\xbf" + GLOVE[20:].replace(b"\n", b" \r\n\r\n")),
+        ("word2vec.vec", b"5 3\n" + GLOVE + "\u00a0 6 6 6".encode()),
+        ("tabs.txt.gz", gzip.compress(GLOVE.replace(b" ", b"\t"))),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_glove_starts_the_embedding_and_is_not_needed_again(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    save_model(tiny_raanet(CORPUS, glove=str(tmp_path / name), word_width=3), tmp_path / "model")
+    (tmp_path / name).unlink()
+    model = load_model(tmp_path / "model", "cpu")
+    table = model.embedding.weight
+    expected = torch.tensor([[0.01, -0.02, 0.03], [0.04, 0, -0.01]])
+    torch.testing.assert_close(table[equations.tokens_of(model, "red blue")], expected)
+    assert table.requires_grad and 0.01 < table.std() < 0.05  # the others are at GloVe's scale
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (None, "No such file"),
+        (b"", "none of the training data's words"),
+        (b"the 1 2 3 4\nred 1 2 3 4\n", "line 1 has 4 values.*word_width is 3"),
+        (GLOVE + b"cut 0.5", "line 6 has 1 values"),
+        (b"the 1 2 3\nred 1,5 2 3", "line 2: .*1,5"),
+        (b"red 1 nan 3", "line 1: .*NaN"),
+    ],
+)
+def test_a_bad_glove_file_is_named_with_its_line(tmp_path, content, message):
+    if content is not None:
+        (tmp_path / "glove.txt").write_bytes(content)
+    with pytest.raises(SeesayError, match=rf"glove\.txt.*{message}"):
+        tiny_raanet(CORPUS, glove=str(tmp_path / "glove.txt"), word_width=3)
+
+
+def test_bert_lies_in_the_model_folder_and_takes_any_text_as_text(tmp_path):
+    model = tiny_raanet(CORPUS, bert=tiny_bert(tmp_path / "bert"))
+    save_model(model, tmp_path / "model")
+    shutil.rmtree(tmp_path / "bert")
+    loaded = load_model(tmp_path / "model", "cpu")
+    prompt = Prompt(replace(CORPUS.dialogs[1], caption="colour " * 40), 1)  # more than BERT takes
+    torch.testing.assert_close(loaded.encode([prompt]), model.encode([prompt]))
+    bert = loaded.encoder.bert
+    tokens = bert.pack([split("red [SEP] blue")]).tokens[0].tolist()
+    assert tokens.count(bert.tokenizer.token_to_id("[SEP]")) == 1
+    with pytest.raises(SeesayError, match="not a BERT"):
+        tiny_raanet(CORPUS, bert=str(tmp_path / "model"))

@@ -1,10 +1,11 @@
 """Dialogs as RAA-Net's tensors.
 
-B dialogs, R rounds asked of each, N rounds in all, T history sentences, L words.
+B dialogs, R rounds asked of each, N rounds in all, T history sentences.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,19 +13,18 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from seesay.dialog import Dialog, Prompt
-from seesay.models.packing import Movable
+from seesay.errors import SeesayError
+from seesay.models.packing import Movable, concatenate
 from seesay.models.raanet.config import RaaNetConfig
-from seesay.models.raanet.vocabulary import END, START, Vocabulary
-
-Words = tuple[int, ...]
+from seesay.models.raanet.lstm import Forest, grow
+from seesay.models.raanet.vocabulary import END, START, Sentence, Vocabulary, split
 
 
 @dataclass(frozen=True)
 class Sentences(Movable):
     """A table of sentences. Each distinct one is stored, and so encoded, once."""
 
-    words: Tensor  # [distinct, L]
-    lengths: Tensor  # [distinct]
+    distinct: Any  # an LSTM's `Forest`, or BERT's `Pieces`
     index: Tensor  # [B, R] or [B, T]
 
 
@@ -37,44 +37,64 @@ class Regions(Movable):
 @dataclass(frozen=True)
 class Rounds(Movable):
     questions: Sentences
-    history: Sentences  # the caption, then each question with its answer
+    history: Sentences | None  # the caption, then each question with its answer
     numbers: Tensor  # [B, R], from 0: round t reads history sentences 0 to t
-    local_regions: Regions
-    global_regions: Regions
+    local_regions: Regions | None
+    global_regions: Regions | None
     places: Tensor  # [N], where each prompt lies among the B·R
+    words: int
+
+
+@dataclass(frozen=True)
+class Options(Movable):
+    """For the discriminative decoder: one tree of all prompts' options."""
+
+    forest: Forest
+    index: Tensor  # [options]: each one's sentence in the forest
+    prompts: Tensor  # [options]
 
 
 @dataclass(frozen=True)
 class Answers(Movable):
-    inputs: Tensor  # [N, L]: the start token, then the words
-    places: Tensor  # [targets], the real ones among the N·L
-    outputs: Tensor  # [targets]: the words, then the end token
+    """For the generative decoder: under each prompt, a tree of the start token and the words."""
+
+    forest: Forest
+    outputs: Tensor  # what follows each of `forest.paths`: a word, or the end token
 
 
 @dataclass(frozen=True)
 class RaaNetBatch(Movable):
     rounds: Rounds
-    answers: Answers
+    candidates: Options | Answers
+    counts: list[int]  # of each prompt's candidates
+    shares: Tensor | None  # how right each candidate is; None where the answer is the only one
     targets: int
     tokens: int
 
 
-def pack_batch(
-    dialogs: Sequence[Dialog], vocabulary: Vocabulary, config: RaaNetConfig
-) -> RaaNetBatch:
-    prompts, texts = [], []
-    for dialog in dialogs:
-        for number, turn in enumerate(dialog.turns):
-            if turn.answer is not None:
-                prompts.append(Prompt(dialog, number))
-                texts.append(turn.answer)
-    rounds = pack_rounds(prompts, vocabulary, config)
-    answers = pack_answers(texts, vocabulary, config)
-    read = rounds.questions.lengths.sum() + rounds.history.lengths.sum()
-    return RaaNetBatch(rounds, answers, len(answers.outputs), int(read) + len(answers.outputs))
+def refuse_album(dialog: Dialog) -> None:
+    if dialog.album is not None:
+        raise SeesayError(
+            f"dialog {dialog.id} is about an album, and RAA-Net reads one picture: "
+            "use the crossmod model"
+        )
 
 
-def pack_rounds(prompts: Sequence[Prompt], vocabulary: Vocabulary, config: RaaNetConfig) -> Rounds:
+def sentences_up_to(prompt: Prompt, config: RaaNetConfig) -> tuple[list[Sentence], list[Sentence]]:
+    """The questions so far, the prompt's own among them, and the history that it reads."""
+    turns = prompt.dialog.turns[: prompt.round + 1]
+    questions = [split(turn.question, config.question_words) for turn in turns]
+    if config.reads == "question":
+        return questions, []
+    history = [split(prompt.dialog.caption, config.caption_words)]
+    for question, turn in zip(questions, turns[:-1], strict=False):
+        history.append(question + split(turn.answer or "", config.answer_words))
+    return questions, history
+
+
+def pack_rounds(
+    prompts: Sequence[Prompt], config: RaaNetConfig, pack: Callable[[list[Sentence]], Any]
+) -> Rounds:
     rows: dict[int, int] = {}  # by identity: requests may well share an id
     dialogs: list[Dialog] = []
     numbers: list[list[int]] = []
@@ -82,6 +102,7 @@ def pack_rounds(prompts: Sequence[Prompt], vocabulary: Vocabulary, config: RaaNe
     for dialog, number, _ in prompts:
         row = rows.setdefault(id(dialog), len(rows))
         if row == len(dialogs):
+            refuse_album(dialog)
             dialogs.append(dialog)
             numbers.append([])
         places.append((row, len(numbers[row])))
@@ -89,50 +110,55 @@ def pack_rounds(prompts: Sequence[Prompt], vocabulary: Vocabulary, config: RaaNe
 
     questions, histories = [], []
     for dialog, asked in zip(dialogs, numbers, strict=True):
-        turns = dialog.turns[: max(asked) + 1]
-        words = [vocabulary.encode(turn.question, config.question_words) for turn in turns]
-        questions.append([words[number] for number in asked])
-        history = [vocabulary.encode(dialog.caption, config.caption_words)]
-        for question, turn in zip(words, turns[:-1], strict=False):
-            history.append(question + vocabulary.encode(turn.answer or "", config.answer_words))
+        so_far, history = sentences_up_to(Prompt(dialog, max(asked)), config)
+        questions.append([so_far[number] for number in asked])
         histories.append(history)
 
+    def sentences(table: Sequence[Sequence[Sentence]]) -> Sentences:
+        distinct: dict[Sentence, int] = {}
+        index = [[distinct.setdefault(each, len(distinct)) for each in row] for row in table]
+        return Sentences(pack(list(distinct)), _padded(index))
+
     most = max(map(len, numbers))
+    regions = {view: _regions(dialogs, name) for view, name in config.views.items()}
     return Rounds(
-        questions=_sentences(questions),
-        history=_sentences(histories),
+        questions=sentences(questions),
+        history=None if config.reads == "question" else sentences(histories),
         numbers=_padded(numbers),
-        local_regions=_regions(dialogs, config.local_features),
-        global_regions=_regions(dialogs, config.global_features),
+        local_regions=regions.get("local"),
+        global_regions=regions.get("global"),
         places=torch.tensor([row * most + column for row, column in places]),
+        words=sum(len(sentence) for row in questions + histories for sentence in row),
     )
 
 
-def pack_answers(texts: Sequence[str], vocabulary: Vocabulary, config: RaaNetConfig) -> Answers:
-    answers = [vocabulary.encode(text, config.answer_words) for text in texts]
-    inputs = _padded([(START, *words) for words in answers])
-    real = _within([len(words) + 1 for words in answers])
-    outputs = torch.tensor([token for words in answers for token in (*words, END)])
-    return Answers(inputs, real.flatten().nonzero()[:, 0], outputs)
-
-
-def _sentences(table: Sequence[Sequence[Words]]) -> Sentences:
-    distinct: dict[Words, int] = {}
+def pack_sentences(sentences: Sequence[Sentence], vocabulary: Vocabulary) -> Forest:
     # An empty sentence, such as a missing caption, is read as the end token alone.
-    index = [[distinct.setdefault(s or (END,), len(distinct)) for s in row] for row in table]
-    lengths = torch.tensor([len(words) for words in distinct])
-    return Sentences(_padded(list(distinct)), lengths, _padded(index))
+    return grow([vocabulary.encode(sentence) or [END] for sentence in sentences])
+
+
+def pack_options(texts: Sequence[Sequence[str]], vocabulary: Vocabulary, max_words: int) -> Options:
+    distinct: dict[str, int] = {}
+    index = [[distinct.setdefault(text, len(distinct)) for text in row] for row in texts]
+    forest = pack_sentences([split(text, max_words) for text in distinct], vocabulary)
+    prompts = torch.repeat_interleave(torch.tensor([len(row) for row in texts]))
+    return Options(forest, concatenate(index), prompts)
+
+
+def pack_answers(texts: Sequence[Sequence[str]], vocabulary: Vocabulary, max_words: int) -> Answers:
+    answers = [vocabulary.encode(split(text, max_words)) for row in texts for text in row]
+    roots = [prompt for prompt, row in enumerate(texts) for _ in row]
+    forest = grow([[START, *words] for words in answers], roots)
+    return Answers(forest, concatenate([[*words, END] for words in answers]))
 
 
 def _regions(dialogs: Sequence[Dialog], feature: str) -> Regions:
     rows = [torch.from_numpy(np.array(dialog.features[feature])) for dialog in dialogs]
-    return Regions(pad_sequence(rows, batch_first=True), _within([len(r) for r in rows]))
+    counts = torch.tensor([len(each) for each in rows])
+    padded = pad_sequence(rows, batch_first=True)
+    return Regions(padded, torch.arange(padded.shape[1]) < counts[:, None])
 
 
 def _padded(rows: Sequence[Sequence[int]]) -> Tensor:
     longest = max(map(len, rows))
     return torch.from_numpy(np.array([[*row, *[0] * (longest - len(row))] for row in rows]))
-
-
-def _within(lengths: Sequence[int]) -> Tensor:
-    return torch.arange(max(lengths)) < torch.tensor(lengths)[:, None]

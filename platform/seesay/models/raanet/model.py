@@ -1,7 +1,8 @@
-"""RAA-Net with its generative decoder: an LSTM that starts from the joint embedding."""
+"""RAA-Net: the encoder, and a decoder that either writes answers or only scores them."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Self
 
@@ -10,14 +11,22 @@ from torch import Tensor, nn
 
 from seesay.dialog import Dialog, FeatureSpec, Prompt, Turn
 from seesay.errors import SeesayError
-from seesay.models.protocol import Corpus, DialogModel
-from seesay.models.raanet.batch import Answers, RaaNetBatch, pack_answers, pack_batch, pack_rounds
+from seesay.models.protocol import Corpus, DialogModel, Explanation, Look
+from seesay.models.raanet import batch as packing
+from seesay.models.raanet.batch import Answers, Options, RaaNetBatch, Rounds
+from seesay.models.raanet.bert import Bert
 from seesay.models.raanet.config import RaaNetConfig
-from seesay.models.raanet.encoder import Encoder, VisualReference
-from seesay.models.raanet.vocabulary import END, START, Vocabulary
+from seesay.models.raanet.decoder import LstmDecoder
+from seesay.models.raanet.encoder import Encoder
+from seesay.models.raanet.glove import glove_embedding
+from seesay.models.raanet.initialize import initialize
+from seesay.models.raanet.lstm import PrefixLstm, rows
+from seesay.models.raanet.vocabulary import Vocabulary
+from seesay.models.relevance import relevance_loss, relevance_shares
 from seesay.models.standardize import SAMPLE_DIALOGS
 
 VOCABULARY_FILE = "vocabulary.json"
+PROMPTS_AT_ONCE = 8  # in generative ranking, where every node takes a row of logits
 
 
 class RaaNet(DialogModel):
@@ -25,117 +34,161 @@ class RaaNet(DialogModel):
     config: RaaNetConfig
 
     def __init__(
-        self, config: RaaNetConfig, features: Mapping[str, FeatureSpec], vocabulary: Vocabulary
+        self,
+        config: RaaNetConfig,
+        features: Mapping[str, FeatureSpec],
+        vocabulary: Vocabulary,
+        bert: Bert | None = None,
     ) -> None:
         super().__init__()
-        views = (config.local_features, config.global_features)
-        for name in views:
-            if name not in features:
-                raise SeesayError(
-                    f"RAA-Net reads the features {name!r}, but the data has only "
-                    f"{', '.join(features)}: set model.local_features and model.global_features"
-                )
-        self.config = config
-        self.features = {name: features[name] for name in views}
-        self.vocabulary = vocabulary
+        self.config, self.vocabulary = config, vocabulary
+        self.features = _features_read(config, features)
         self.embedding = nn.Embedding(len(vocabulary), config.word_width)
-        self.encoder = Encoder(config, *(features[name].width for name in views))
-        self.answer_lstm = nn.LSTM(config.word_width, config.width, batch_first=True)
-        self.head = nn.Linear(config.width, len(vocabulary))
+        self.encoder = Encoder(config, self.features, bert)
+        self.answer_lstm = PrefixLstm(config.word_width, config.width)
+        if self.writes:
+            self.head = nn.Linear(config.width, len(vocabulary))
 
     @classmethod
     def create(cls, config: RaaNetConfig, corpus: Corpus) -> Self:
-        model = cls(config, corpus.features, Vocabulary.fit(corpus.texts(), config.min_word_count))
-        model.apply(_initialize)
-        sample = corpus.sample(SAMPLE_DIALOGS)
-        model.encoder.local_view.standardize.fit(sample, config.local_features)
-        model.encoder.global_view.standardize.fit(sample, config.global_features)
+        sample = [_checked(config, dialog) for dialog in corpus.sample(SAMPLE_DIALOGS)]
+        features = _features_read(config, corpus.features)  # refused before the long pass
+        dialogs = (_checked(config, dialog) for dialog in corpus.texts())
+        vocabulary = Vocabulary.fit(dialogs, config.min_word_count)
+        bert = Bert.download(config.bert) if config.bert else None
+        model = cls(config, features, vocabulary, bert)
+        initialize(model)
+        if config.glove:
+            vectors = glove_embedding(config.glove, vocabulary.words, config.word_width)
+            model.embedding.load_state_dict({"weight": vectors})
+        for name, view in model.encoder.views.items():
+            view.standardize.fit(sample, config.views[name])
         return model
 
     @classmethod
     def restore(
         cls, config: RaaNetConfig, features: Mapping[str, FeatureSpec], folder: Path
     ) -> Self:
-        words = json.loads((folder / VOCABULARY_FILE).read_bytes())
-        return cls(config, features, Vocabulary(words))
+        vocabulary = Vocabulary(json.loads((folder / VOCABULARY_FILE).read_bytes()))
+        return cls(config, features, vocabulary, Bert.restore(folder) if config.bert else None)
 
     def save_assets(self, folder: Path) -> None:
         (folder / VOCABULARY_FILE).write_text(json.dumps(self.vocabulary.words, indent=0))
+        if self.encoder.bert:
+            self.encoder.bert.save_assets(folder)
 
     def collate(self, dialogs: Sequence[Dialog]) -> RaaNetBatch:
-        return pack_batch(dialogs, self.vocabulary, self.config)
+        prompts = [p for dialog in dialogs for p in self.examples(_checked(self.config, dialog))]
+        turns = [prompt.turn for prompt in prompts]
+        texts, shares = [turn.options for turn in turns], None
+        if self.config.objective == "relevance":
+            shares = torch.cat(relevance_shares(turns))
+        elif self.writes:
+            texts = [(turn.answer or "",) for turn in turns]
+        else:  # the N-pair loss is the cross-entropy of the one right option
+            places = [torch.arange(len(t.options)) == t.options.index(t.answer) for t in turns]
+            shares = torch.cat(places).float()
+        rounds, candidates = self._pack_rounds(prompts), self._pack_candidates(texts)
+        counts, words = [len(row) for row in texts], len(candidates.forest.paths)
+        targets = words if shares is None else len(turns)
+        return RaaNetBatch(rounds, candidates, counts, shares, targets, rounds.words + words)
 
     def forward(self, batch: RaaNetBatch) -> Tensor:
-        joint = self.encoder(batch.rounds, self.embedding)
-        return -self._log_likelihoods(joint, batch.answers).sum()
+        scores = self._scores(self.encoder(batch.rounds, self.embedding).joint, batch.candidates)
+        if batch.shares is None:
+            return -scores.sum()
+        return relevance_loss(scores.split(batch.counts), batch.shares.split(batch.counts))
 
     def encode(self, prompts: Sequence[Prompt]) -> Tensor:
-        rounds = pack_rounds(prompts, self.vocabulary, self.config)
-        return self.encoder(rounds.to(self.device), self.embedding)
+        return self.encoder(self._pack_rounds(prompts).to(self.device), self.embedding).joint
 
     def score(self, encoded: Tensor, options: Sequence[Sequence[str]]) -> list[Tensor]:
-        scores = []
-        for joint, texts in zip(encoded, options, strict=True):
-            answers = pack_answers(texts, self.vocabulary, self.config).to(self.device)
-            scores.append(self._log_likelihoods(joint.repeat(len(texts), 1), answers).sum(dim=1))
-        return scores
+        size, scores = PROMPTS_AT_ONCE if self.writes else len(options), []
+        for start in range(0, len(options), size):
+            candidates = self._pack_candidates(options[start : start + size]).to(self.device)
+            scores.append(self._scores(encoded[start : start + size], candidates))
+        return list(torch.cat(scores).split([len(row) for row in options]))
 
-    def decoder(self, slots: int, max_tokens: int) -> "LstmDecoder":
-        return LstmDecoder(self, slots)
+    @property
+    def writes(self) -> bool:
+        return self.config.decoder == "generative"
+
+    def decoder(self, slots: int, max_tokens: int) -> LstmDecoder:
+        if not self.writes:
+            raise SeesayError(
+                "this RAA-Net has the discriminative decoder, which ranks options and writes "
+                "nothing: give it options, or train one with model.decoder=generative"
+            )
+        return LstmDecoder(self.embedding, self.answer_lstm, self.head, slots)
 
     def read(self, prompt: Prompt, tokens: Sequence[int]) -> Turn:
         return Turn(prompt.turn.question, self.vocabulary.decode(tokens))
 
-    def _log_likelihoods(self, joint: Tensor, answers: Answers) -> Tensor:
-        """Of each word of each answer, in fp32, and 0 for padding: [N, L]."""
-        start = (joint[None], joint[None])  # as the cell too: through the gates alone it is lost
-        states, _ = self.answer_lstm(self.embedding(answers.inputs), start)
-        logits = self.head(states.flatten(0, 1)[answers.places]).float()
-        real = -nn.functional.cross_entropy(logits, answers.outputs, reduction="none")
-        padded = real.new_zeros(answers.inputs.numel()).index_copy(0, answers.places, real)
-        return padded.view_as(answers.inputs)
+    def prompt_tokens(self, prompt: Prompt) -> int:
+        questions, history = packing.sentences_up_to(prompt, self.config)
+        return sum(map(len, [questions[-1], *history]))
+
+    @torch.no_grad()
+    def explain(self, prompt: Prompt) -> Explanation:
+        encoded = self.encoder(self._pack_rounds([prompt]).to(self.device), self.embedding)
+        looks = [
+            Look(f"{view} {stage}", self.config.views[view], _adding_up(weights))
+            for (view, stage), weights in encoded.looks.items()
+        ]
+        return Explanation(looks, [] if encoded.history is None else _adding_up(encoded.history))
+
+    def layers(self) -> Iterable[nn.Module]:
+        return self.encoder, self.answer_lstm
+
+    def _pack_rounds(self, prompts: Sequence[Prompt]) -> Rounds:
+        bert = self.encoder.bert
+        pack = bert.pack if bert else partial(packing.pack_sentences, vocabulary=self.vocabulary)
+        return packing.pack_rounds(prompts, self.config, pack)
+
+    def _pack_candidates(self, texts: Sequence[Sequence[str]]) -> Options | Answers:
+        pack = packing.pack_answers if self.writes else packing.pack_options
+        return pack(texts, self.vocabulary, self.config.answer_words)
+
+    def _scores(self, joint: Tensor, candidates: Options | Answers) -> Tensor:
+        """In fp32: of an option, its product with e_t; of an answer, its log-likelihood."""
+        forest = candidates.forest
+        if isinstance(candidates, Options):
+            options = rows(self.answer_lstm.read(forest, self.embedding).float(), candidates.index)
+            return torch.linalg.vecdot(options, rows(joint.float(), candidates.prompts))
+        start = (joint, joint)  # as the cell too: through the gates alone it is lost
+        states, _ = self.answer_lstm(self.embedding(forest.vocabulary), forest, start)
+        log_chances = self.head(states).log_softmax(dim=1, dtype=torch.float32)
+        places = forest.paths * len(self.vocabulary) + candidates.outputs
+        of_words = log_chances.flatten().gather(0, places)
+        return torch.segment_reduce(of_words, "sum", lengths=forest.lengths, unsafe=True)
 
 
-@torch.no_grad()
-def _initialize(module: nn.Module) -> None:
-    """PyTorch's defaults shrink the question to nothing on its way to the decoder."""
-    if isinstance(module, nn.Linear):
-        nn.init.xavier_uniform_(module.weight)
-        if module.bias is not None:
-            module.bias.zero_()
-    elif isinstance(module, nn.LSTM):
-        from_input, from_state, input_bias, state_bias = module.parameters()
-        from_input.normal_(std=module.input_size**-0.5)
-        for gate in from_state.chunk(4):
-            nn.init.orthogonal_(gate)
-        input_bias.zero_()
-        state_bias.zero_().chunk(4)[1].fill_(1)  # the forget gate starts open
-    elif isinstance(module, VisualReference):
-        # With λ = 1 nothing else keeps its first attention from being all on one region.
-        module.query.weight.mul_(0.05)
-        module.key.weight.mul_(0.3)
+def _features_read(
+    config: RaaNetConfig, features: Mapping[str, FeatureSpec]
+) -> dict[str, FeatureSpec]:
+    for view, name in config.views.items():
+        if name not in features:
+            raise SeesayError(
+                f"RAA-Net reads the features {name!r}, but the data has only "
+                f"{', '.join(features) or 'text'}: set model.{view}_features, or model.reads=text"
+            )
+    return {name: features[name] for name in config.views.values()}
 
 
-class LstmDecoder:
-    start_token = START
-    end_token = END
+def _checked(config: RaaNetConfig, dialog: Dialog) -> Dialog:
+    """`dialog`, if it is one to train on."""
+    packing.refuse_album(dialog)
+    if (config.decoder, config.objective) == ("discriminative", "answer"):
+        for number, turn in enumerate(dialog.turns, 1):
+            if turn.answer is not None and turn.answer not in turn.options:
+                raise SeesayError(
+                    f"dialog {dialog.id}, turn {number} has no options with its answer among "
+                    "them, and the discriminative decoder learns from those: give every answered "
+                    "turn options, or set model.decoder=generative"
+                )
+    return dialog
 
-    def __init__(self, model: RaaNet, slots: int) -> None:
-        self.model = model
-        self.hidden = model.head.weight.new_zeros(1, slots, model.config.width)
-        self.cell = torch.zeros_like(self.hidden)
 
-    def start(self, slots: Sequence[int], encoded: Tensor) -> None:
-        self.hidden[0, list(slots)] = encoded
-        self.cell[0, list(slots)] = encoded
-
-    def step(self, slots: Sequence[int], tokens: Sequence[int]) -> Tensor:
-        model, rows = self.model, list(slots)
-        words = model.embedding(torch.tensor(tokens, device=model.device)[:, None])
-        states, last = model.answer_lstm(words, (self.hidden[:, rows], self.cell[:, rows]))
-        self.hidden[:, rows], self.cell[:, rows] = last
-        return model.head(states[:, 0])
-
-    def fork(self, sources: Sequence[int], slots: Sequence[int]) -> None:
-        for state in (self.hidden, self.cell):
-            state[:, list(slots)] = state[:, list(sources)]
+def _adding_up(weights: Tensor) -> list[float]:
+    """One prompt's weights. In bf16 they would miss 1."""
+    return (weights.float() / weights.float().sum()).flatten().tolist()

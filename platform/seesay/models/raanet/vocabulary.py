@@ -11,9 +11,13 @@ from seesay.dialog import Dialog
 SPECIAL = ("<unk>", "<start>", "<end>")
 UNKNOWN, START, END = range(len(SPECIAL))
 
+WORD = re.compile(r"\w+(?:['-]\w+)*|[^\w\s]")
 
-def split(text: str) -> list[str]:
-    return re.findall(r"\w+(?:['-]\w+)*|[^\w\s]", text.lower())
+Sentence = tuple[str, ...]
+
+
+def split(text: str, max_words: int | None = None) -> Sentence:
+    return tuple(WORD.findall(text.lower())[:max_words])
 
 
 class Vocabulary:
@@ -36,8 +40,8 @@ class Vocabulary:
     def __len__(self) -> int:
         return len(self.words)
 
-    def encode(self, text: str, max_words: int) -> tuple[int, ...]:
-        return tuple(self._tokens.get(word, UNKNOWN) for word in split(text)[:max_words])
+    def encode(self, sentence: Sentence) -> list[int]:
+        return [self._tokens.get(word, UNKNOWN) for word in sentence]
 
     def decode(self, tokens: Sequence[int]) -> str:
         text = " ".join(self.words[token] for token in tokens if token not in (START, END))
