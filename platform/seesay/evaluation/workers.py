@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Sequence
 from functools import cache, partial
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -37,7 +38,7 @@ def predict_on_ray(
         print(f"Evaluating on {placement.workers} {kind} worker(s)", file=sys.stderr)
         # At most one core is reserved, so that other actors on the node cannot block the run.
         cores = math.floor(min(1, placement.cores) * 100) / 100
-        actor = ray.remote(_Worker).options(
+        actor: Any = ray.remote(_Worker).options(
             num_gpus=int(placement.on_gpus),
             num_cpus=0 if placement.on_gpus else cores,
             scheduling_strategy="SPREAD",

@@ -51,7 +51,7 @@ class CallScores:
         true = call_items(turn.call)
         shares = {"joint_accuracy": Ratio(true == predicted, 1)}
         for part, wanted, given in zip(Items._fields, true, predicted, strict=True):
-            right = len(wanted & given)  # type: ignore[operator]
+            right = len(wanted & given)
             shares[f"{part}_rec"] = Ratio(right, len(wanted))
             shares[f"{part}_prec"] = Ratio(right, len(given))
             shares[f"{part}_f1"] = Ratio(2 * right, len(wanted) + len(given))
