@@ -1,32 +1,50 @@
 """A trained model, made ready to answer."""
 
 import torch
+from torch import nn
 
 from seesay.errors import SeesayError
-from seesay.inference.linear import Int8Linear, replace_linears
+from seesay.inference.cpu_layers import BLOCK, Bf16Linear, Fp32Linear, Int8Linear, SigmoidGelu
 from seesay.models.protocol import DialogModel
 
 PRECISIONS = "auto", "fp32", "bf16", "int8"
 
 
 def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
-    """Changes `model` in place, after which it is not fit to be trained, moved or saved."""
+    """Changes `model` in place, on its device. It is then no longer fit to be trained."""
     if precision not in PRECISIONS:
         reason = ": T5's activations overflow it" if precision == "fp16" else ""
         raise SeesayError(
             f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}{reason}"
         )
+    has_bf16 = _has_bf16(model.device)
     if precision == "auto":
-        precision = "bf16" if _has_bf16(model.device) else "fp32"
-    if precision == "int8" and model.device.type != "cpu":
-        raise SeesayError("int8 is for CPUs: on a GPU, use bf16")
+        precision = "bf16" if has_bf16 else "fp32"
+    on_x86 = model.device.type == "cpu" and torch.cpu._is_avx2_supported()
+    if precision == "int8" and not on_x86:
+        raise SeesayError("int8 needs an x86 CPU with AVX2: use bf16 on a GPU, and fp32 elsewhere")
+
     model.eval().requires_grad_(False)
-    dtype = torch.bfloat16 if precision == "bf16" else torch.float32
     for parameter in model.parameters():  # buffers, such as the features' scales, stay exact
-        parameter.data = parameter.data.to(dtype)
-    if precision == "int8":
-        replace_linears(model, Int8Linear)
+        parameter.data = parameter.data.to(torch.bfloat16 if precision == "bf16" else torch.float32)
+    for parent in list(model.modules()):
+        if isinstance(parent, nn.RNNBase):
+            parent.flatten_parameters()
+        if on_x86 and not (precision == "bf16" and has_bf16):
+            for name, layer in parent.named_children():
+                setattr(parent, name, _for_x86(layer, precision).eval())
     return model
+
+
+def _for_x86(layer: nn.Module, precision: str) -> nn.Module:
+    if type(layer) is nn.Linear:
+        if precision == "bf16":
+            return Bf16Linear(layer)
+        in_blocks = layer.in_features % BLOCK == 0
+        return Int8Linear(layer) if precision == "int8" and in_blocks else Fp32Linear(layer)
+    if type(layer) is nn.GELU and layer.approximate == "tanh" and precision != "bf16":
+        return SigmoidGelu()
+    return layer
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -3,9 +3,35 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import torch
 from torch import Tensor, nn
+from torch.utils.weak import WeakIdKeyDictionary
 
 from seesay_kernels import Adjacency, RelativeBias, adjacency_attention, t5_buckets
+from seesay_kernels.torch_prepared import PreparedAttention
+
+Sees = Adjacency | Tensor  # or bool [B or 1, Lq, Lk]
+
+_prepared = WeakIdKeyDictionary()  # by adjacency, for as long as it lives
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    sees: Sees,
+    scale: float | None = None,
+    *,
+    bias: RelativeBias | None = None,
+    dropout: float = 0.0,
+) -> Tensor:
+    """`adjacency_attention`. For inference on a CPU, layers share the work on `sees` and `bias`."""
+    if dropout or not q.is_cpu or torch.is_grad_enabled() or q.dtype == torch.float64:
+        return adjacency_attention(q, k, v, sees, scale, bias=bias, dropout=dropout)
+    prepared = _prepared.get(sees)
+    if prepared is None or prepared.bias is not bias:
+        prepared = _prepared[sees] = PreparedAttention(sees, bias)
+    return prepared(q, k, v, scale)
 
 
 @dataclass(frozen=True)
@@ -30,10 +56,10 @@ class Attention(nn.Module):
         self.output = nn.Linear(heads.count * heads.size, width, bias=False)
 
     def attend(
-        self, q: Tensor, k: Tensor, v: Tensor, sees: Adjacency, bias: RelativeBias | None = None
+        self, q: Tensor, k: Tensor, v: Tensor, sees: Sees, bias: RelativeBias | None = None
     ) -> Tensor:
         dropout = self.dropout if self.training else 0.0
-        out = adjacency_attention(q, k, v, sees, self.heads.scale, bias=bias, dropout=dropout)
+        out = attention(q, k, v, sees, self.heads.scale, bias=bias, dropout=dropout)
         return self.output(out.transpose(1, 2).flatten(2))
 
 
@@ -50,7 +76,7 @@ class SelfAttention(Attention):
         super().__init__(width, heads, 3, dropout)
 
     def forward(
-        self, x: Tensor, sees: Adjacency, bias: RelativeBias, cache: Cache | None = None
+        self, x: Tensor, sees: Sees, bias: RelativeBias, cache: Cache | None = None
     ) -> Tensor:
         q, k, v = self.heads.split(self.project(x))
         if cache is not None:
@@ -67,7 +93,7 @@ class CrossAttention(Attention):
     def keys_and_values(self, source: Tensor) -> tuple[Tensor, ...]:
         return self.heads.split(self.project_source(source))
 
-    def forward(self, x: Tensor, k: Tensor, v: Tensor, sees: Adjacency) -> Tensor:
+    def forward(self, x: Tensor, k: Tensor, v: Tensor, sees: Sees) -> Tensor:
         (q,) = self.heads.split(self.project(x))
         return self.attend(q, k, v, sees)
 

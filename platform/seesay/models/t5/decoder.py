@@ -17,6 +17,7 @@ class Encoded(NamedTuple):
     states: Tensor  # [1, T, width]: the encoder's output
     prompts: Tensor  # [T], on the CPU: the prompt that each state belongs to
     leads: Sequence[list[int]] = ()  # for each prompt, tokens that come before any scored option
+    pointers: Tensor | None = None  # [prompts, memories]: see crossmod/pointer.py
 
 
 class T5Decoder:
@@ -30,7 +31,8 @@ class T5Decoder:
             size
         )  # [layers, keys and values, slots, H, L, D]
         self.sources = self.cache[..., :0, :]  # the same for the prompts; grows with the longest
-        self.written, self.source_lengths = [0] * slots, [0] * slots
+        self.written = [0] * slots
+        self.prompts = [range(0)] * slots  # the places in `sources`; forks share the object
         self.inputs = torch.zeros(3, slots, dtype=torch.int64, device=self.cache.device)
         self.graph: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
 
@@ -44,48 +46,60 @@ class T5Decoder:
         for stored, source in zip(self.sources, self.t5.sources(encoded.states), strict=True):
             stored[:, rows, :, places] = torch.cat(list(source)).permute(2, 0, 1, 3)
         for slot, length in zip(slots, lengths.tolist(), strict=True):
-            self.written[slot], self.source_lengths[slot] = 0, length
+            self.written[slot], self.prompts[slot] = 0, range(length)
 
     def step(self, slots: Sequence[int], tokens: Sequence[int]) -> Tensor:
-        # An idle slot sees no prompt, and writes where its next token would overwrite.
+        # An idle slot sees no prompt, and writes where nothing will read it.
         last = self.cache.shape[-2] - 1
         inputs = [(0, min(written, last), 0) for written in self.written]
         for slot, token in zip(slots, tokens, strict=True):
-            inputs[slot] = token, self.written[slot], self.source_lengths[slot]
+            inputs[slot] = token, self.written[slot], len(self.prompts[slot])
             self.written[slot] += 1
         self.inputs.copy_(torch.tensor(inputs).T)
-        hidden = self._replay() if self.cache.is_cuda else self._decode(max(slots) + 1)
+        if self.cache.is_cuda:
+            return self.t5.head(self._replay()[list(slots)])
+        count = max(slots) + 1
+        _, place, source_length = map(max, zip(*inputs[:count], strict=True))
+        hidden = self._decode(count, place + 1, source_length)
         return self.t5.head(hidden[list(slots)])
 
     def fork(self, sources: Sequence[int], slots: Sequence[int]) -> None:
-        for stored in (self.cache, self.sources):
-            stored[:, :, list(slots)] = stored[:, :, list(sources)]
-        for lengths in (self.written, self.source_lengths):
-            for slot, length in zip(slots, [lengths[source] for source in sources], strict=True):
-                lengths[slot] = length
+        written = self.cache[..., : max(self.written[source] for source in sources), :]
+        written[:, :, list(slots)] = written[:, :, list(sources)]
+        # The beams of one answer have their prompt in common, so it is copied only once.
+        moves = zip(sources, slots, strict=True)
+        if new := [(a, b) for a, b in moves if self.prompts[a] is not self.prompts[b]]:
+            origins, targets = map(list, zip(*new, strict=True))
+            self.sources[:, :, targets] = self.sources[:, :, origins]
+        for facts in (self.written, self.prompts):
+            for slot, fact in zip(slots, [facts[source] for source in sources], strict=True):
+                facts[slot] = fact
 
-    def _decode(self, count: int) -> Tensor:
-        """The first `count` slots' hidden states: [count, width]"""
+    def _decode(self, count: int, length: int, source_length: int) -> Tensor:
+        """The first `count` slots' hidden states, from so much of each cache: [count, width]"""
         tokens, places, source_lengths = self.inputs[:, :count, None]
-        cached, prompted = (
-            torch.arange(x.shape[-2], device=x.device) for x in (self.cache, self.sources)
-        )
+        cache = self.cache[:, :, :count, :, :length]
+        sources = self.sources[:, :, :count, :, :source_length]
+        cached, prompted = (torch.arange(x.shape[-2], device=x.device) for x in (cache, sources))
+        masks = cached <= places[..., None], prompted < source_lengths[..., None]
+        sees, sees_source = masks if cache.is_cpu else map(Adjacency.from_dense, masks)
         return self.t5.decode(
             tokens,
-            Adjacency.from_dense(cached <= places[..., None]),
+            sees,
             self.t5.decoder.bias(places, cached[None]),
-            (source.unbind() for source in self.sources[:, :, :count]),
-            Adjacency.from_dense(prompted < source_lengths[..., None]),
-            [Cache(keys, values, places[:, 0]) for keys, values in self.cache[:, :, :count]],
+            (source.unbind() for source in sources),
+            sees_source,
+            [Cache(keys, values, places[:, 0]) for keys, values in cache],
         )[:, 0]
 
     def _replay(self) -> Tensor:
         if self.graph is None:
-            self._decode(len(self.written))  # compiles the kernels, which a capture cannot
+            everything = len(self.written), self.cache.shape[-2], self.sources.shape[-2]
+            self._decode(*everything)  # compiles the kernels, which a capture cannot
             graph = torch.cuda.CUDAGraph()
             # Other threads go on using the GPU meanwhile, to extract features.
             with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-                self.graph = graph, self._decode(len(self.written))
+                self.graph = graph, self._decode(*everything)
         graph, hidden = self.graph
         graph.replay()
         return hidden

@@ -6,10 +6,9 @@ Hidden states are [B, L, width]. Packed text has B = 1; a decoding step has L = 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from seesay.models.attention import Cache, CrossAttention, Heads, PositionBias, SelfAttention
+from seesay.models.attention import Cache, CrossAttention, Heads, PositionBias, Sees, SelfAttention
 from seesay.models.packing import Packed
 from seesay_kernels import Adjacency, RelativeBias
 
@@ -39,12 +38,13 @@ class FeedForward(nn.Module):
     def __init__(self, shape: T5Shape, dropout: float) -> None:
         super().__init__()
         self.project = nn.Linear(shape.width, 2 * shape.feed_forward, bias=False)
+        self.gelu = nn.GELU(approximate="tanh")
         self.dropout = nn.Dropout(dropout)
         self.output = nn.Linear(shape.feed_forward, shape.width, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         gate, value = self.project(x).chunk(2, dim=-1)
-        return self.output(self.dropout(F.gelu(gate, approximate="tanh") * value))
+        return self.output(self.dropout(self.gelu(gate) * value))
 
 
 class EncoderLayer(nn.Module):
@@ -73,10 +73,10 @@ class DecoderLayer(nn.Module):
     def forward(
         self,
         x: Tensor,
-        sees: Adjacency,
+        sees: Sees,
         bias: RelativeBias,
         source: Sequence[Tensor],
-        sees_source: Adjacency,
+        sees_source: Sees,
         cache: Cache | None,
     ) -> Tensor:
         x = x + self.dropout(self.attention(self.attention_norm(x), sees, bias, cache))
@@ -122,10 +122,10 @@ class T5(nn.Module):
     def decode(
         self,
         tokens: Tensor,
-        sees: Adjacency,
+        sees: Sees,
         bias: RelativeBias,
         sources: Iterable[Sequence[Tensor]],
-        sees_source: Adjacency,
+        sees_source: Sees,
         caches: Sequence[Cache] | None = None,
     ) -> Tensor:
         """The hidden states that `head` turns into the logits of each token's successor."""

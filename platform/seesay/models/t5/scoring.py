@@ -1,5 +1,6 @@
 """The log-likelihood of candidate answers."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -11,7 +12,9 @@ from seesay.models.t5.model import T5
 from seesay.models.t5.prefix_tree import prefix_forest
 from seesay_kernels import Adjacency
 
-HEAD_ROWS = 2048  # the logits of so many nodes at a time: 250 MB
+# The logits of at most so many nodes at a time: 250 MB on a GPU. A CPU's allocator maps fresh
+# pages for each block above 32 MB.
+HEAD_ROWS, CPU_HEAD_ROWS = 2048, 256
 
 
 def score_candidates(
@@ -28,8 +31,10 @@ def score_candidates(
     counts = [len(options) for options in candidates]
     scores = torch.zeros(sum(counts), dtype=torch.float64, device=device)
     targets = torch.stack([forest.target_nodes, forest.targets, forest.target_candidates])
-    for n, rows in enumerate(hidden.split(HEAD_ROWS)):
-        node, token, candidate = targets[:, forest.target_nodes // HEAD_ROWS == n].to(device)
+    parts = math.ceil(len(hidden) / (CPU_HEAD_ROWS if hidden.is_cpu else HEAD_ROWS))
+    size = math.ceil(len(hidden) / parts)
+    for n, rows in enumerate(hidden.split(size)):
+        node, token, candidate = targets[:, forest.target_nodes // size == n].to(device)
         log_probabilities = t5.head(rows).log_softmax(-1, dtype=torch.float32)
-        scores.index_add_(0, candidate, log_probabilities[node % HEAD_ROWS, token].double())
+        scores.index_add_(0, candidate, log_probabilities[node % size, token].double())
     return list(scores.float().split(counts))
