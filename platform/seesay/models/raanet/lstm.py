@@ -88,16 +88,17 @@ class PrefixLstm(nn.Module):
         hidden, cell = start or vectors.new_zeros(2, 1, self.width)
         # The products are taken once for each distinct word, and once for each parent.
         bias = self.bias_ih_l0 + self.bias_hh_l0
-        from_words = rows(nn.functional.linear(vectors, self.weight_ih_l0, bias), forest.words)
+        from_words = nn.functional.linear(vectors, self.weight_ih_l0, bias)
         states = []
-        for from_word, forks, parents in zip(
-            from_words.split(forest.node_counts),
+        for words, forks, parents in zip(
+            forest.words.split(forest.node_counts),
             forest.forks.split(forest.fork_counts),
             forest.parents.split(forest.node_counts),
             strict=True,
         ):
             from_state = nn.functional.linear(rows(hidden, forks), self.weight_hh_l0)
-            admit, keep, news, show = rows(from_state, parents).add_(from_word).chunk(4, dim=1)
+            gates = rows(from_state, parents).add_(rows(from_words, words))
+            admit, keep, news, show = gates.chunk(4, dim=1)
             cell = keep.sigmoid() * rows(cell, forks[parents]) + admit.sigmoid() * news.tanh()
             hidden = show.sigmoid() * cell.tanh()
             states.append(hidden)
