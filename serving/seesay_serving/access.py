@@ -10,6 +10,11 @@ def read_api_key() -> str | None:
     return os.environ.get("SEESAY_API_KEY", "").strip() or None
 
 
+def key_headers() -> dict[str, str]:
+    """What a client with this environment sends."""
+    return {"Authorization": f"Bearer {key}"} if (key := read_api_key()) else {}
+
+
 def require_key_beyond_loopback(host: str | None, api_key: str | None) -> None:
     if not api_key and not _is_loopback(host or ""):
         raise SeesayError(f"other machines can reach {host}: set SEESAY_API_KEY to serve on it")

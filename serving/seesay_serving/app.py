@@ -50,7 +50,7 @@ class Replica:
         self.name, self.api_key = settings.name, read_api_key() or launchers_key
         serve_client: Any = _get_global_client()
         require_key_beyond_loopback(serve_client.http_config.host, self.api_key)
-        _keep_grpc_on_the_nodes_address()
+        keep_grpc_on_the_nodes_address()
         if settings.threads:
             torch.set_num_threads(settings.threads)
         cache_bytes = settings.cache_mib * 2**20
@@ -79,6 +79,7 @@ def application(settings: Settings, **options: Any) -> serve.Application:
             "min_replicas": settings.replicas,
             "max_replicas": settings.max_replicas,
             "target_ongoing_requests": settings.slots / 2,
+            "upscale_delay_s": 5,
         }
     else:
         chosen["num_replicas"] = settings.replicas
@@ -89,7 +90,7 @@ def application(settings: Settings, **options: Any) -> serve.Application:
     return replica.bind(settings, read_api_key())
 
 
-def _keep_grpc_on_the_nodes_address() -> None:
+def keep_grpc_on_the_nodes_address() -> None:
     """Once a replica is built, Serve opens a port for it on every interface, and has no setting."""
     own = build_address(ray.util.get_node_ip_address(), 0)
     ray_replica.add_port_to_grpc_server = lambda server, address: add_port_to_grpc_server(

@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, field_validator
 
 from seesay.errors import SeesayError
-from seesay_serving.limits import MAX_HISTORY_TURNS, MAX_LIST_ITEMS, MAX_TOKENS
-from seesay_serving.schemas import AlbumCall, AnswerReply, AnswerRequest, Context, PastCall
+from seesay_serving.limits import MAX_HISTORY_TURNS, MAX_MESSAGE_PARTS, MAX_TOKENS
+from seesay_serving.schemas import AlbumCall, AnswerReply, AnswerRequest, Context, Items
 
 # Fields that would change the reply, each with the values that ask for nothing.
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
@@ -46,9 +46,9 @@ Part = Annotated[TextPart | ImagePart, Field(discriminator="type")]
 
 class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant"]
-    content: list[Part] = Field(max_length=MAX_LIST_ITEMS)
-    call: PastCall | None = None
-    memories: list[int] | None = Field(None, fail_fast=True)
+    content: list[Part] = Field(max_length=MAX_MESSAGE_PARTS)
+    call: AlbumCall | None = None
+    memories: Items[int] | None = None
 
     @field_validator("content", mode="before", json_schema_input_type=str | list[Part])
     @classmethod

@@ -12,30 +12,20 @@ T = TypeVar("T")
 
 Text = Annotated[str, Field(max_length=limits.MAX_TEXT_CHARACTERS)]
 Name = Annotated[str, Field(max_length=100)]
-Few = Annotated[list[T], Field(max_length=limits.MAX_LIST_ITEMS)]
-Rows = Annotated[list[Annotated[list[float], Field(fail_fast=True)]], Field(fail_fast=True)]
+Items = Annotated[list[T], Field(fail_fast=True)]  # or each bad item would make an error
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")  # a misspelt `history` must not be dropped in silence
 
 
-class AlbumCall(BaseModel):
+class AlbumCall(Body, from_attributes=True):
     """What a question asks of an album."""
 
-    model_config = ConfigDict(from_attributes=True)
-
-    type: str
-    slots: dict[str, str | list[str]] = {}
-    request_slots: list[str] = []
-    memories: list[int] = []
-
-
-class PastCall(Body):
     type: Literal["SEARCH", "REFINE_SEARCH", "GET_RELATED", "GET_INFO", "SHARE"]
-    slots: dict[Name, Text | Few[Name]] = Field({}, max_length=limits.MAX_LIST_ITEMS)
-    request_slots: Few[Name] = []
-    memories: Few[int] = []
+    slots: dict[str, str | Items[str]] = {}
+    request_slots: Items[str] = []
+    memories: Items[int] = []
 
     def call(self) -> Call:
         slots = {name: v if isinstance(v, str) else tuple(v) for name, v in self.slots.items()}
@@ -45,8 +35,15 @@ class PastCall(Body):
 class PastTurn(Body):
     question: Text
     answer: Text
-    call: PastCall | None = Field(None, description="For an album: as the reply gave it.")
+    call: AlbumCall | None = Field(None, description="For an album: as the reply gave it.")
     memories: list[int] = Field([], max_length=limits.MAX_MEMORIES, description="The same.")
+
+    @field_validator("call")
+    @classmethod
+    def _short_enough(cls, call: AlbumCall | None) -> AlbumCall | None:
+        if call and len(call.model_dump_json()) > limits.MAX_CALL_CHARACTERS:
+            raise ValueError(f"it has over {limits.MAX_CALL_CHARACTERS} characters")
+        return call
 
     def turn(self) -> Turn:
         call = self.call.call() if self.call else None
@@ -57,7 +54,7 @@ class Context(BaseModel):
     """What a request can be about, other than an image."""
 
     caption: Text = ""
-    features: dict[Name, str | Rows] | None = Field(
+    features: dict[Name, str | Items[Items[float]]] | None = Field(
         None,
         description="In place of pictures, by name: rows of numbers, or little-endian float32 in "
         "base64. An album has a row for each memory, in the graph's order.",

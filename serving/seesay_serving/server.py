@@ -21,7 +21,7 @@ from ray._common.network_utils import build_address
 from seesay.cluster import absolute_url, connect, place
 from seesay.errors import SeesayError
 from seesay.models.folder import read_config
-from seesay_serving.access import read_api_key, require_key_beyond_loopback
+from seesay_serving.access import key_headers, read_api_key, require_key_beyond_loopback
 from seesay_serving.app import Settings, application
 from seesay_serving.scraping import metrics_targets, prometheus_config, scrape
 
@@ -37,8 +37,7 @@ class Server:
 
     def client(self) -> httpx.Client:
         """One that knows the server's address and key."""
-        headers = {"Authorization": f"Bearer {key}"} if (key := read_api_key()) else {}
-        return httpx.Client(base_url=self.url, headers=headers, timeout=120, trust_env=False)
+        return httpx.Client(base_url=self.url, headers=key_headers(), timeout=120, trust_env=False)
 
     def read_metrics(self, requests: int = 0, timeout_s: float = 30) -> dict[str, float]:
         """Our Prometheus samples, summed over replicas, by `name{label="value",…}`.

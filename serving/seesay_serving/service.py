@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from seesay.assistant import Assistant
+from seesay.assistant import CALL_ONLY, Assistant, after_call
 from seesay.assistant.subject import Subject
 from seesay.dialog import Album, Memory, Prompt
 from seesay.inference.engine import Engine
@@ -85,9 +85,9 @@ class Service:
     async def rank(self, request: RankRequest) -> RankReply:
         asked = await self._prepare(request)
         prompt = asked.prompt
-        if self.model.protocol:  # a reply follows the model's own call
-            turn = (await asyncio.wrap_future(self.engine.answer(prompt))).turn
-            prompt = prompt.following(turn.call, turn.result)
+        if self.model.protocol:
+            made = await asyncio.wrap_future(self.engine.answer(prompt, CALL_ONLY))
+            prompt = after_call(prompt, made.turn.call)
         scores, queue_s = await asyncio.wrap_future(self.engine.rank(prompt, request.options))
         self.metrics.queue_s.observe(asked.waited_s + queue_s)
         self.metrics.prompt_tokens.add(await asyncio.to_thread(self.model.prompt_tokens, prompt))

@@ -7,10 +7,10 @@ from typing import Any
 from PIL.Image import Image
 
 from seesay import CACHE_BYTES
-from seesay.album import mentioned
+from seesay.album import mentioned, run_call
 from seesay.assistant.sight import Sight
 from seesay.assistant.subject import About, Subject
-from seesay.dialog import Dialog, Prompt, Turn
+from seesay.dialog import Call, Dialog, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.inference.generation import Decoding, generate
 from seesay.inference.ranking import rank
@@ -18,6 +18,8 @@ from seesay.models.protocol import DialogModel
 from seesay.vision import read_image
 
 History = Sequence[tuple[str, str] | Turn]  # (question, answer) or what `reply` gave, oldest first
+
+CALL_ONLY = Decoding(run_calls=False)
 
 
 class Assistant:
@@ -53,9 +55,8 @@ class Assistant:
         if isinstance(options, str) or not options:
             raise SeesayError("options must be a list of one or more answers")
         prompt = self.prompt(image, question, history, caption)
-        if self.model.protocol:  # a reply follows the model's own call
-            turn = self._write(prompt, Decoding())
-            prompt = prompt.following(turn.call, turn.result)
+        if self.model.protocol:
+            prompt = after_call(prompt, self._write(prompt, CALL_ONLY).call)
         return rank(self.model, [prompt], [options])[0]
 
     def explain(
@@ -88,6 +89,12 @@ class Assistant:
 
     def _write(self, prompt: Prompt, decoding: Decoding) -> Turn:
         return generate(self.model, [prompt], decoding=decoding)[0]
+
+
+def after_call(prompt: Prompt, call: Call | None) -> Prompt:
+    """Options for a model that makes calls are replies to what its own call finds."""
+    album, earlier = prompt.dialog.album, prompt.dialog.turns[: prompt.round]
+    return prompt.following(call, run_call(album, call, earlier) if album and call else None)
 
 
 def _turn(item: tuple[str, str] | Turn) -> Turn:
