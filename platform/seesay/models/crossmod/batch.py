@@ -7,6 +7,7 @@ from itertools import chain
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from seesay.dialog import Dialog, Prompt
 from seesay.models.crossmod.config import CrossModConfig
@@ -33,6 +34,7 @@ class TextWithQueries(Packed):
 class BlockInputs(Movable):
     contexts: Contexts
     sees_context: Adjacency  # query tokens → their dialog's nodes
+    rows: Tensor  # [prompts, most rows]: its dialog's among `contexts.rows`, then -1
     history: TextWithQueries
     utterance: TextWithQueries
 
@@ -49,6 +51,7 @@ class Inputs(Movable):
 class AnswerBatch(Movable):
     inputs: Inputs
     answers: Packed  # the decoder's inputs
+    owners: Tensor  # [T]: each one's prompt
     sees_prompt: Adjacency
     labels: Tensor  # [T]
 
@@ -95,11 +98,12 @@ class Collator:
             words, word_of = _distinct(prompt.tokens)
             return Inputs(words, _with_queries(prompt, word_of), None), owners
 
-        contexts, sees_context = self._contexts(scripts)
+        contexts, sees_context, rows = self._contexts(scripts)
         texts = [pack(text)[0] for text in zip(*map(Script.for_blocks, scripts), strict=True)]
         words, word_of = _distinct(prompt.tokens, contexts.words, *(text.tokens for text in texts))
         contexts = replace(contexts, words=word_of[contexts.words])
-        blocks = BlockInputs(contexts, sees_context, *(_with_queries(t, word_of) for t in texts))
+        history, utterance = (_with_queries(text, word_of) for text in texts)
+        blocks = BlockInputs(contexts, sees_context, rows, history, utterance)
         return Inputs(words, _with_queries(prompt, word_of), blocks), owners
 
     def training_batch(self, prompts: Sequence[Prompt]) -> AnswerBatch | RelevanceBatch:
@@ -112,7 +116,8 @@ class Collator:
         targets = [script.target() for script in scripts]
         answers, owners = pack([[marks.start, *target] for target in targets], causal=True)
         labels = concatenate([[*target, marks.end] for target in targets])
-        return AnswerBatch(inputs, answers, Adjacency.from_segments(owners, token_owners), labels)
+        sees_prompt = Adjacency.from_segments(owners, token_owners)
+        return AnswerBatch(inputs, answers, owners, sees_prompt, labels)
 
     def candidates(
         self, options: Sequence[Sequence[str]], leads: Sequence[list[int]]
@@ -122,15 +127,16 @@ class Collator:
         pairs = zip(leads, options, strict=True)
         return [[[*lead, *tokens[text], end] for text in texts] for lead, texts in pairs]
 
-    def _contexts(self, scripts: Sequence[Script]) -> tuple[Contexts, Adjacency]:
+    def _contexts(self, scripts: Sequence[Script]) -> tuple[Contexts, Adjacency, Tensor]:
         dialogs = _dialogs([script.prompt for script in scripts])
         sources = list(dialogs.values()), scripts[0].tokens, self.config
         contexts, nodes = pack_images(*sources, self.grid) if self.grid else pack_albums(*sources)
         place = {key: n for n, key in enumerate(dialogs)}
         owners = torch.tensor([place[id(script.prompt.dialog)] for script in scripts])
-        return contexts, Adjacency.from_segments(
-            owners.repeat_interleave(self.config.queries), nodes
-        )
+        sees_context = Adjacency.from_segments(owners.repeat_interleave(self.config.queries), nodes)
+        counts = nodes[contexts.row_nodes].bincount()
+        rows = pad_sequence(list(torch.arange(len(contexts.rows)).split(counts.tolist())), True, -1)
+        return contexts, sees_context, rows[owners]
 
 
 def _dialogs(prompts: Sequence[Prompt]) -> dict[int, Dialog]:

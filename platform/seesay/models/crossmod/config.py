@@ -22,6 +22,7 @@ class CrossModConfig(ModelConfig):
     hops: int = 1  # how many edges a key travels
     hierarchy: Hierarchy = "day"  # an album's widest groups
     protocol: Literal["joint", "official", "end-to-end"] | None = None  # for dialogs with calls
+    pointer: bool = True  # beyond the paper: an album's memories are also named by attention
     t5_history_turns: int | None = None  # T5 reads only so many earlier turns; the blocks read all
     max_history_tokens: int = 512  # the oldest turns are left out beyond this
     max_sentence_tokens: int = 256  # a caption, question or training answer is cut here

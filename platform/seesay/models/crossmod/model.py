@@ -20,6 +20,7 @@ from seesay.models.crossmod.calls import aliases_of, read_call
 from seesay.models.crossmod.config import CrossModConfig
 from seesay.models.crossmod.context import ContextEncoder
 from seesay.models.crossmod.explain import explain
+from seesay.models.crossmod.pointer import Pointer, PointingDecoder, point
 from seesay.models.crossmod.script import sentences_of
 from seesay.models.protocol import Corpus, DialogModel, Explanation
 from seesay.models.relevance import relevance_loss
@@ -52,6 +53,7 @@ class CrossMod(DialogModel):
         self.features = {config.feature: spec} if spec else {}
         self.collator = Collator(config, vocabulary, spec.grid if spec else None)
         self.t5 = t5
+        self.pointer = Pointer(config) if spec and config.protocol and config.pointer else None
         if spec is None:  # the baselines are Flan-T5 alone
             return
         self.words = nn.Sequential(
@@ -102,26 +104,31 @@ class CrossMod(DialogModel):
 
     def forward(self, batch: AnswerBatch | RelevanceBatch) -> Tensor:
         """Equation 3"""
-        states = self._encode(batch.inputs)
+        states, pointers = self._encode(batch.inputs)
         if isinstance(batch, RelevanceBatch):
             encoded = Encoded(states, batch.owners.cpu())
             scores = score_candidates(self.t5, encoded, batch.candidates, self.vocabulary.start)
             return relevance_loss(scores, batch.shares)
         hidden = self.t5.decode_packed(batch.answers, states, batch.sees_prompt)
-        return F.cross_entropy(self.t5.head(hidden).float(), batch.labels, reduction="sum")
+        logits = self.t5.head(hidden).float()
+        if pointers is not None:
+            logits = point(logits, batch.answers.tokens, pointers[batch.owners], self.vocabulary)
+        return F.cross_entropy(logits, batch.labels, reduction="sum")
 
     def encode(self, prompts: Sequence[Prompt]) -> Encoded:
         scripts = self.collator.scripts(prompts)
         inputs, owners = self.collator.inputs(scripts)
         leads = [script.before_answer(script.prompt.after_call) for script in scripts]
-        return Encoded(self._encode(inputs.to(self.device)), owners, leads)
+        states, pointers = self._encode(inputs.to(self.device))
+        return Encoded(states, owners, leads, pointers)
 
     def score(self, encoded: Encoded, options: Sequence[Sequence[str]]) -> list[Tensor]:
         candidates = self.collator.candidates(options, encoded.leads)
         return score_candidates(self.t5, encoded, candidates, self.vocabulary.start)
 
     def decoder(self, slots: int, max_tokens: int) -> T5Decoder:
-        return T5Decoder(self.t5, self.vocabulary, slots, max_tokens)
+        kind = PointingDecoder if self.pointer else T5Decoder
+        return kind(self.t5, self.vocabulary, slots, max_tokens)
 
     def allowed(self, prompt: Prompt, tokens: Sequence[int]) -> Sequence[int] | None:
         if not (self.protocol and tokens and tokens[-1] == self.vocabulary.memory):
@@ -157,13 +164,15 @@ class CrossMod(DialogModel):
     def layers(self) -> Iterator[nn.Module]:
         return (m for m in self.modules() if isinstance(m, Group | EncoderLayer | DecoderLayer))
 
-    def _encode(self, inputs: Inputs) -> Tensor:
-        """The T5 encoder's output for every prompt: [1, T, T5's width]"""
+    def _encode(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+        """The T5 encoder's output for every prompt, [1, T, T5's width], and the pointer's."""
         embedded = self.t5.embedding(inputs.words)
-        prefix = self._modulate(inputs.blocks, embedded) if inputs.blocks else embedded[:0]
-        return self.t5.encode(inputs.prompt.embed(embedded, prefix), inputs.prompt)
+        prefix, pointers = embedded[:0], None
+        if inputs.blocks:
+            prefix, pointers = self._modulate(inputs.blocks, embedded)
+        return self.t5.encode(inputs.prompt.embed(embedded, prefix), inputs.prompt), pointers
 
-    def _modulate(self, inputs: BlockInputs, embedded: Tensor) -> Tensor:
+    def _modulate(self, inputs: BlockInputs, embedded: Tensor) -> tuple[Tensor, Tensor | None]:
         """Figure 2's contextualized embeddings: [prompts × queries, T5's width]"""
         words = self.words(embedded)
         graph = self.context(inputs.contexts, words)
@@ -171,7 +180,8 @@ class CrossMod(DialogModel):
         for name, block in self._blocks().items():
             text = getattr(inputs, name)
             queries = block(text.embed(words, queries), text, graph, inputs.sees_context)
-        return self.to_t5(queries) * self.prefix_scale
+        pointers = self.pointer(queries, graph, inputs) if self.pointer else None
+        return self.to_t5(queries) * self.prefix_scale, pointers
 
     def _blocks(self) -> dict[str, Block]:
         """By the text that each reads, in the order in which the queries pass them."""
