@@ -5,12 +5,16 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 from pytest import approx
 
+from benchmarks.models import TINY_BLOCKS
 from seesay.dialog import Album, Call, Dialog, Memory, Result, Turn
 from seesay.errors import SeesayError
-from seesay.evaluation import BertScore, evaluate
+from seesay.evaluation import BertScore, Decoding, evaluate
+from seesay.models.crossmod import CrossMod
 from seesay.prepare import prepare
+from seesay.shards import ShardSet
 from seesay.tasks.comet import Comet
 from tests.scoring.scripted import Scripted, by_length, erring, generated_albums
 
@@ -112,6 +116,28 @@ def test_the_files_score_to_the_same_figures(source, request, seesay, shards, tm
     for name in ("act_rec", "slot_f1", "object_f1", "joint_accuracy", "bleu", "retrieval_mrr"):
         low, high = metrics["intervals"][name]
         assert 0 < low < metrics[name] < high < 1
+
+
+@pytest.mark.parametrize("protocol", ["joint", "official", "end-to-end"])
+def test_cross_modulation_gives_the_same_in_any_batch_size(protocol, tiny_t5, shards, tmp_path):
+    random = np.random.default_rng(0)
+    dialogs = [
+        replace(d, features={"cls": random.normal(size=(len(d.album.memories), 1))})
+        for d in generated_albums(2)[0][2:4]
+    ]
+    url = shards(Scripted(sees=True), dialogs, "comet")
+    torch.manual_seed(0)
+    config = replace(TINY_BLOCKS, t5=tiny_t5, feature="cls", protocol=protocol, groups=1)
+    model = CrossMod.create(config, ShardSet(url))
+
+    def run(**settings):
+        file, short = tmp_path / "replies.json", Decoding(max_tokens=3)
+        settings |= {"candidates": 5, "bert_score": None, "decoding": short, "responses": file}
+        return evaluate(model, url, **settings), file.read_bytes()
+
+    metrics, replies = run()
+    assert 1 < metrics["retrieval_mean_rank"] < 5
+    assert run(batch_size=2) == (metrics, replies)
 
 
 def candidates_of(url, **settings):
