@@ -13,7 +13,7 @@ from benchmarks.harness import Options, Result
 from seesay.errors import SeesayError
 
 ON_GPU = ["kernel", "rank", "generate", "train"]
-NAMES = [*ON_GPU, "serve", "shards"]
+NAMES = [*ON_GPU, "precision", "serve", "shards"]
 
 
 def describe(result: Result) -> str:

@@ -2,14 +2,16 @@
 
 import statistics
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import torch
 
 Work = Callable[[], object]
+Part = TypeVar("Part")
 
 ROUNDS = 5
 ROUND_S = 0.05
@@ -51,6 +53,23 @@ def measure(work: Work, options: Options) -> Cost:
     calls = max(round(ROUND_S / first_s), 1)
     rounds = [_time(work, calls, options.device) for _ in range(ROUNDS if first_s < 2 else 2)]
     return Cost(statistics.median(rounds), peak_mib)
+
+
+def in_turns(
+    works: Sequence[Callable[[Part], object]],
+    warm_up: Part,
+    parts: Sequence[Part],
+    options: Options,
+) -> list[float]:
+    """Each work's seconds for all `parts`. They take turns, so that a noisy minute hits them alike.
+
+    On a CPU no part has been seen before. A GPU first compiles kernels for all of them.
+    """
+    for part in parts if options.device.type == "cuda" else [warm_up]:
+        for work in works:
+            work(part)
+    times = [[_time(partial(work, part), 1, options.device) for work in works] for part in parts]
+    return [sum(column) for column in zip(*times, strict=True)]
 
 
 def compare(case: str, peer: str, ours: Cost, theirs: Cost, **details: float | str) -> Result:

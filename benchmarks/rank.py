@@ -1,13 +1,15 @@
 """Scoring 100 options a turn, from text and image features to scores."""
 
 from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
 from functools import partial
 
 import torch
 
-from benchmarks.harness import Options, Result, compare, measure
+from benchmarks.harness import Options, Result, in_turns
 from benchmarks.models import every_turn, twins
 from seesay.dialog import Prompt
+from seesay.inference.precision import for_inference
 from seesay.inference.ranking import rank
 
 Scorer = Callable[[Sequence[Prompt], Sequence[Sequence[str]]], list[list[float]]]
@@ -15,24 +17,26 @@ Scorer = Callable[[Sequence[Prompt], Sequence[Sequence[str]]], list[list[float]]
 
 def run(options: Options) -> Iterator[Result]:
     on_gpu = options.device.type == "cuda"
-    ours, stock, dialogs = twins(options, 4 if on_gpu else 1)
-    turns = every_turn(dialogs)[:: 1 if on_gpu else 3]
-    candidates = [prompt.turn.options for prompt in turns]
+    ours, stock, dialogs = twins(options, 2 if options.tiny else 5 if on_gpu else 11)
+    spare, *others = dialogs
+    turns = every_turn(others) if on_gpu else [Prompt(d, n) for n, d in enumerate(others)]
+    models = {"bf16": ours} if on_gpu else {"fp32": ours, "int8": deepcopy(ours)}
+    scorers: list[Scorer] = [partial(rank, for_inference(m, name)) for name, m in models.items()]
+    scorers.append(stock.score)
 
-    def in_batches(score: Scorer, size: int) -> list[list[float]]:
-        batches = [slice(start, start + size) for start in range(0, len(turns), size)]
-        return [scores for batch in batches for scores in score(turns[batch], candidates[batch])]
+    def keep(score: Scorer, scores: list[list[float]], batch: Sequence[Prompt]) -> None:
+        scores += score(batch, [prompt.turn.options for prompt in batch])
 
     for size in (1, 10) if on_gpu else (1,):
-        scorers: list[Scorer] = [partial(rank, ours), stock.score]
-        works = [partial(in_batches, score, size) for score in scorers]
-        found, expected = (torch.tensor(work()) for work in works)
-        our_cost, cost = (measure(work, options) for work in works)
-        yield compare(
-            f"rank, {size} at a time",
-            "transformers",
-            our_cost,
-            cost,
-            turns_per_s=round(len(turns) / our_cost.seconds, 1),
-            largest_relative_difference=f"{(found / expected - 1).abs().max():.1e}",
-        )
+        scores: list[list[list[float]]] = [[] for _ in scorers]
+        works = [partial(keep, *pair) for pair in zip(scorers, scores, strict=True)]
+        batches = [turns[start : start + size] for start in range(0, len(turns), size)]
+        *times, peer_s = in_turns(works, [Prompt(spare, 4)], batches, options)
+        *found, expected = torch.tensor(scores)
+        for precision, seconds, ours_found in zip(models, times, found, strict=True):
+            details = {
+                "peer_in": next(iter(models)),
+                "largest_relative_difference": f"{(ours_found / expected - 1).abs().max():.1e}",
+            }
+            case = f"rank, {size} at a time, {precision}"
+            yield Result(case, "transformers", seconds / len(turns), peer_s / len(turns), details)
