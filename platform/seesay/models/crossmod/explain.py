@@ -7,17 +7,19 @@ from functools import partial
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from seesay.models.attention import Attention, CrossAttention
 from seesay.models.crossmod.block import Block
 from seesay.models.crossmod.script import Script
 from seesay.models.protocol import Explanation, Look
+from seesay.models.t5.decoder import Encoded
 from seesay_kernels.reference import attention_weights
 
 
 @torch.no_grad()
-def explain(script: Script, blocks: Mapping[str, Block], run: Callable[[], object]) -> Explanation:
+def explain(script: Script, blocks: Mapping[str, Block], run: Callable[[], Encoded]) -> Explanation:
     """`run` passes the script's prompt alone through `blocks`, which are named by their texts."""
     seen: dict[tuple[str, bool], list[Tensor]] = defaultdict(list)
 
@@ -33,9 +35,11 @@ def explain(script: Script, blocks: Mapping[str, Block], run: Callable[[], objec
         for stage, block in blocks.items():
             for layer in (part for part in block.modules() if isinstance(part, Attention)):
                 hooks.enter_context(layer.register_forward_pre_hook(partial(record, stage)))
-        run()
+        pointers = run().pointers
 
     on_nodes = {stage: torch.stack(seen[stage, True]).sum(0) for stage in blocks}
+    if pointers is not None:
+        on_nodes["pointer"] = pointers[0].float().softmax(0)
     history = _by_turn(script, torch.stack(seen["history", False]).sum(0))
     if script.config.protocol and (album := script.prompt.dialog.album):
         ids = [memory.id for memory in album.memories]
@@ -58,5 +62,4 @@ def _by_turn(script: Script, on_tokens: Tensor) -> list[float]:
 
 
 def _shares(weights: Tensor) -> list[float]:
-    weights = weights.double() + 1e-300  # all of a sharp attention may lie on other nodes
-    return (weights / weights.sum()).tolist()
+    return F.normalize(weights.double(), p=1, dim=0, eps=1e-300).tolist()
