@@ -35,7 +35,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("writing answers").add_argument
     add("--beams", type=int, default=1, metavar="N", help="for beam search (default: 1, greedy)")
     add("--temperature", type=float, default=0.0, metavar="T", help="above 0, sample (default: 0)")
-    add("--top-p", type=float, default=1.0, metavar="P", help="for nucleus sampling (default: 1)")
+    add("--top-p", type=float, default=1.0, metavar="P", help="with a temperature (default: 1)")
     add("--max-tokens", type=int, metavar="N", help="of an answer (default: 64; 160 for COMET)")
 
     add = parser.add_argument_group("official prediction files").add_argument

@@ -5,6 +5,7 @@ import weakref
 from dataclasses import replace
 from itertools import count
 from statistics import fmean
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -235,6 +236,14 @@ def test_a_model_that_only_ranks_is_scored_on_that_alone(shards, capsys):
     assert "only ranks, so no written answer is scored" in capsys.readouterr().err
     with pytest.raises(SeesayError, match=r"only ranks options, and .* has none"):
         evaluate(model, shards(model, [Dialog("0", (written,))]))
+
+
+@pytest.mark.parametrize(("length", "batches"), [(10, [8, 2]), (4000, [2] * 5)])
+def test_long_options_are_ranked_in_smaller_batches(length, batches, shards):
+    model, turn = Scripted(), Turn("?", options=("a" * length, "b" * length), answer_index=0)
+    with patch.object(model, "encode", wraps=model.encode) as encode:
+        evaluate(model, shards(model, [Dialog("0", (turn,) * 10)]), batch_size=8)
+    assert [len(call.args[0]) for call in encode.call_args_list] == batches
 
 
 def pictured(pictures):

@@ -207,7 +207,7 @@ def test_a_missing_bert_score_model_costs_no_other_figure(shards, tmp_path, caps
     url, absent = shards(model, [DIALOG], "comet"), BertScore(str(tmp_path / "roberta-large"))
     assert evaluate(model, url, candidates=0, bert_score=absent) == evaluate(model, url, **QUICK)
     (line,) = capsys.readouterr().err.splitlines()
-    assert f"left out BERTScore: cannot load {absent.model}" in line
+    assert f"left out BERTScore: cannot run {absent.model}" in line
 
 
 @pytest.mark.parametrize(

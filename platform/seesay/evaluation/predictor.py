@@ -1,8 +1,8 @@
 """Asks a model about pieces of a shard set, and reads no others."""
 
-import random
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import isnan
 
 import numpy as np
@@ -10,12 +10,15 @@ import numpy as np
 from seesay.dialog import Dialog, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.evaluation.plan import Piece
+from seesay.evaluation.sampling import sample
 from seesay.inference.generation import Decoding, generate
 from seesay.inference.ranking import rank
 from seesay.models.protocol import DialogModel
 from seesay.scoring.metrics import Metrics, Predictions
 from seesay.scoring.ranks import ranks_from_scores
 from seesay.shards import ShardSet
+
+OPTION_CHARACTERS = 2000  # about what a VisDial turn's 100 options have
 
 
 @dataclass(frozen=True)
@@ -49,8 +52,9 @@ class Predictor:
             for dialog, given in results
             for n, turn in self.metrics.ranked(dialog).items()
         ]
-        for start in range(0, len(choices), self.batch_size):
-            batch = choices[start : start + self.batch_size]
+        size = _fewer_if_long(self.batch_size, [turn for _, turn, _ in choices])
+        for start in range(0, len(choices), size):
+            batch = choices[start : start + size]
             scored = rank(model, [p for p, *_ in batch], [turn.options for _, turn, _ in batch])
             for (prompt, turn, given), scores in zip(batch, scored, strict=True):
                 given.ranks[prompt.round] = _ranks(prompt, turn, scores)
@@ -61,8 +65,12 @@ class Predictor:
             return self.data.read(piece.dialogs)
         lenders = sorted(set(piece.lenders))
         lent = dict(zip(lenders, self.data.read(lenders), strict=True))
-        dialogs = ShardSet(self.data.url, features=()).read(piece.dialogs)
+        dialogs = self._texts.read(piece.dialogs)
         return [_shown(d, lent[n].features) for d, n in zip(dialogs, piece.lenders, strict=True)]
+
+    @cached_property
+    def _texts(self) -> ShardSet:
+        return ShardSet(self.data.url, features=())
 
     def _write(self, model: DialogModel, prompts: Sequence[Prompt]) -> list[Turn]:
         turns = self._generate(model, prompts)
@@ -74,9 +82,8 @@ class Predictor:
 
     def _generate(self, model: DialogModel, prompts: Sequence[Prompt]) -> list[Turn]:
         decoding = replace(self.decoding, run_calls=self.protocol == "end-to-end")
-        if not decoding.temperature:
-            return generate(model, prompts, self.batch_size, decoding)
-        return [generate(model, [p], 1, _own_seed(decoding, p))[0] for p in prompts]
+        write = sample if decoding.temperature else generate
+        return write(model, prompts, self.batch_size, decoding)
 
     def _reply_prompt(self, prompt: Prompt, given: Predictions) -> Prompt:
         """Options stand where the model writes its reply, after the same call and result."""
@@ -87,18 +94,18 @@ class Predictor:
         return prompt.following(made.call, made.result)
 
 
-def _own_seed(decoding: Decoding, prompt: Prompt) -> Decoding:
-    """With one seed, all turns would be lucky or unlucky together."""
-    place = decoding.seed, prompt.dialog.id, prompt.round, prompt.after_call
-    return replace(decoding, seed=random.Random(repr(place)).getrandbits(63))
-
-
 def _shown(dialog: Dialog, features: Mapping[str, np.ndarray]) -> Dialog:
     """An album needs a row for each of its memories, so another's rows are cut or repeated."""
     if dialog.album:
         rows = np.arange(len(dialog.album.memories))
         features = {name: lent.take(rows, axis=0, mode="wrap") for name, lent in features.items()}
     return replace(dialog, features=features)
+
+
+def _fewer_if_long(batch_size: int, turns: Sequence[Turn]) -> int:
+    """Ranking takes memory by the length of the options, and COMET's replies are long."""
+    characters = sum(len(option) for turn in turns for option in turn.options)
+    return max(1, min(batch_size, batch_size * len(turns) * OPTION_CHARACTERS // (characters or 1)))
 
 
 def _ranks(prompt: Prompt, turn: Turn, scores: Sequence[float]) -> list[int]:

@@ -40,12 +40,16 @@ class BertScore:
         """For each pair of texts, and 0 where one is empty."""
         pairs = [(a.strip(), b.strip()) for a, b in zip(true, predicted, strict=True)]
         distinct = sorted(set(filter(all, pairs)), key=lambda pair: (max(map(len, pair)), pair))
-        tokenizer, encoder = self._load()
         scores: dict[tuple[str, str], float] = {}
-        for start in range(0, len(distinct), BATCH_PAIRS):
-            batch = distinct[start : start + BATCH_PAIRS]
-            sides = (_embed(tokenizer, encoder, texts) for texts in zip(*batch, strict=True))
-            scores |= zip(batch, map(_f1, *sides), strict=True)
+        try:
+            tokenizer, encoder = self._load()
+            for start in range(0, len(distinct), BATCH_PAIRS):
+                batch = distinct[start : start + BATCH_PAIRS]
+                sides = (_embed(tokenizer, encoder, texts) for texts in zip(*batch, strict=True))
+                scores |= zip(batch, map(_f1, *sides), strict=True)
+        except Exception as error:  # a download, a damaged file or a full GPU: they share no base
+            cause = str(error).partition("\n")[0]
+            raise SeesayError(f"cannot run {self.model}: {cause}") from error
         return [scores.get(pair, 0.0) for pair in pairs]
 
     @property
@@ -59,16 +63,12 @@ class BertScore:
 
         logging.set_verbosity_error()
         logging.disable_progress_bar()
-        try:
-            config = AutoConfig.from_pretrained(self.model)
-            if config.num_hidden_layers < self._depth:
-                raise ValueError(f"it has only {config.num_hidden_layers} layers")
-            config.num_hidden_layers = self._depth
-            encoder = AutoModel.from_pretrained(self.model, config=config, dtype=torch.float32)
-            tokenizer = AutoTokenizer.from_pretrained(self.model, split_special_tokens=True)
-        except Exception as error:  # the hub's client, safetensors and tokenizers share no base
-            cause = str(error).partition("\n")[0]
-            raise SeesayError(f"cannot load {self.model}: {cause}") from error
+        config = AutoConfig.from_pretrained(self.model)
+        if config.num_hidden_layers < self._depth:
+            raise ValueError(f"it has only {config.num_hidden_layers} layers")
+        config.num_hidden_layers = self._depth
+        encoder = AutoModel.from_pretrained(self.model, config=config, dtype=torch.float32)
+        tokenizer = AutoTokenizer.from_pretrained(self.model, split_special_tokens=True)
         return tokenizer, encoder.to("cuda" if torch.cuda.is_available() else "cpu")
 
 
