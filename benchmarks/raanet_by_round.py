@@ -30,12 +30,14 @@ DECODERS: dict[str, dict[str, Any]] = {
 }
 FEATURES = {"regions": (36, 2048), "grid": (49, 512)}
 WORDS = 11_000  # about as many as occur five times in VisDial's training split
-DIALOGS_A_STEP = {"cpu": 12, "cuda": 32}
+DIALOGS_A_STEP = 32  # as in the recipe
+SLOW_CASE_DIALOGS = 10  # with options on a CPU, where timing the peer would take over a minute
 
 
 def run(options: Options) -> Iterator[Result]:
-    size = 1 if options.tiny else DIALOGS_A_STEP[options.device.type]
     for decoder in DECODERS:
+        slow = (decoder, options.device.type) == ("discriminative", "cpu")
+        size = 1 if options.tiny else SLOW_CASE_DIALOGS if slow else DIALOGS_A_STEP
         ours, peer, dialogs = twins(options, decoder, size)
         turns = sum(len(dialog.turns) for dialog in dialogs)
         our_cost, cost = (_step_cost(model, dialogs, options) for model in (ours, peer))
