@@ -24,6 +24,16 @@ CALL_WORDS = (
 )
 
 
+class Dialogs(list):
+    features = FEATURES
+
+    def texts(self):
+        return iter(self)
+
+    def sample(self, count):
+        return self[:count]
+
+
 def rows(count, seed):
     return np.random.default_rng(seed).normal(size=(count, 8)).astype(np.float16)
 

@@ -15,7 +15,7 @@ from seesay.inference.ranking import rank
 from seesay.models.crossmod import CrossMod, CrossModConfig
 from seesay.models.crossmod.graphs import Kind, album_graph
 from seesay.tasks.comet import Comet
-from tests.models.small_crossmod import FEATURES, album_dialogs, picture_dialogs, small_crossmod
+from tests.models.small_crossmod import Dialogs, album_dialogs, picture_dialogs, small_crossmod
 
 HOME, PARK = {"place": "Home"}, {"place": "Park", "city": "Oslo"}
 ALBUM = Album(
@@ -28,16 +28,6 @@ ALBUM = Album(
     ),
     trips=((((0, 1),), ((2,),)), (((3,),),)),
 )
-
-
-class Dialogs(list):
-    features = FEATURES
-
-    def texts(self):
-        return iter(self)
-
-    def sample(self, count):
-        return self[:count]
 
 
 @pytest.fixture(scope="module")

@@ -68,7 +68,7 @@ def rewrite(**changes):
         ("config.json", lambda file: file.unlink(), "no model folder"),
         ("config.json", lambda file: file.write_text("{"), "config.json is damaged"),
         ("config.json", lambda file: file.write_text("[]"), "not describe a seesay model"),
-        ("config.json", rewrite(version=2), "upgrade seesay"),
+        ("config.json", rewrite(version=99), "upgrade seesay"),
         ("config.json", rewrite(model="future"), "upgrade seesay"),
         ("config.json", rewrite(config={"width": 32}), "damaged"),
         ("model.safetensors", lambda file: file.write_bytes(file.read_bytes()[:-9]), "damaged"),
