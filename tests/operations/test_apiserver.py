@@ -80,6 +80,12 @@ def test_an_overlay_is_accepted_under_strict_validation(kubectl, overlay, manife
     assert all(line.endswith((" created", " configured", " unchanged")) for line in lines)
 
 
+def test_a_selector_leaves_out_the_job_alone(kubectl):
+    apply = ["apply", "--dry-run=server", "--output=name", "--kustomize", K8S / "overlays/cpu"]
+    rest = kubectl(*apply, "--selector=app.kubernetes.io/component!=train").split()
+    assert set(kubectl(*apply).split()) - set(rest) == {"rayjob.ray.io/train"}
+
+
 def test_its_pods_are_restricted_ones_with_what_kuberay_adds(kubectl, manifests):
     pods = copy.deepcopy(manifests.pods)
     for name in ("train-worker", "serve-worker"):
