@@ -2,6 +2,7 @@
 
 import ipaddress
 import re
+import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -40,3 +41,12 @@ def exposed_ports(processes):
         for address in listening
         if not ipaddress.ip_address(address.ip.removeprefix("::ffff:")).is_loopback
     ]
+
+
+def wait_for(condition, process=None, every_s=0.05, deadline_s=300):
+    """Until `condition()` holds. `process`, a Popen, must keep running so long."""
+    deadline = time.monotonic() + deadline_s
+    while not condition():
+        assert process is None or process.poll() is None, f"{process.args} has ended"
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(every_s)

@@ -58,20 +58,36 @@ def connect() -> AbstractContextManager[None]:
     return _joined(address) if address else _private()
 
 
-def place(workers: int | None = None, nodes: list[dict[str, float]] | None = None) -> Placement:
-    """How workers fit on the cluster's nodes: one on each GPU if it has any, else on its cores."""
+def place(
+    workers: int | None = None, nodes: list[dict[str, float]] | None = None, device: str = "auto"
+) -> Placement:
+    """How workers fit on the cluster: one on each GPU if it can have any, else on its cores."""
     import ray
 
-    nodes = nodes or [node["Resources"] for node in ray.nodes() if node["Alive"]]
-    if gpus := int(sum(node.get("GPU", 0) for node in nodes)):
-        if workers and workers > gpus:
-            raise SeesayError(f"workers is {workers}, but Ray has only {gpus} GPU(s)")
-        cores = min(node.get("CPU", 0) / node["GPU"] for node in nodes if node.get("GPU"))
-        return Placement(workers or gpus, True, cores)
+    limits: dict[str, int] = {}  # of the autoscaler, if there is one
+    if nodes is None:
+        leaving = draining_nodes()
+        nodes = [n["Resources"] for n in ray.nodes() if n["Alive"] and n["NodeID"] not in leaving]
+        limits = ray._private.state.state.get_max_resources_from_cluster_config() or {}
+    gpus = int(sum(node.get("GPU", 0) for node in nodes))
+    most = max(gpus, limits.get("GPU", 0))
+    if device == "gpu" or (most and device == "auto"):
+        workers = workers or gpus or 1
+        if workers > most:
+            raise SeesayError(f"workers is {workers}, but Ray has only {most} GPU(s) to give")
+        shares = [node.get("CPU", 0) / node["GPU"] for node in nodes if node.get("GPU")]
+        return Placement(workers, True, min(shares, default=1))
     sizes = [node["CPU"] for node in nodes if node.get("CPU")]
     if not sizes:
-        raise SeesayError("the Ray cluster has no node with CPUs or GPUs")
+        raise SeesayError("the Ray cluster has no node with CPUs")
     return Placement(workers or 1, False, min(sizes) / math.ceil((workers or 1) / len(sizes)))
+
+
+def draining_nodes() -> set[str]:
+    """The ids of the nodes that have been told to go, as when a pod is evicted."""
+    import ray
+
+    return set(ray._private.state.state.get_draining_nodes())
 
 
 def absolute_url(url: str) -> str:
@@ -115,11 +131,15 @@ def _private() -> Iterator[None]:
         stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         # Not under TMPDIR: the path of a Unix socket holds only 107 bytes.
         folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="seesay-", dir="/tmp"))
-        stack.enter_context(_signals(signal.SIGTERM, handler=signal.default_int_handler))
+        stack.enter_context(handling_signals(signal.SIGTERM, handler=signal.default_int_handler))
         stack.callback(_stop, folder)
         with ExitStack() as starting:
             for part in LEFT_OUT:
                 starting.enter_context(patch(f"ray._private.{part}"))
+            # Slurm and systemd send SIGTERM to all processes. Ray's inherit this mask, and so
+            # last until this one has saved its work.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+            starting.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
             ray.init(
                 "local",
                 include_dashboard=False,
@@ -135,7 +155,7 @@ def _stop(folder: str) -> None:
     """End Ray's processes, even after half a start. Ray's own way leaves some for a minute."""
     import ray
 
-    with _signals(signal.SIGINT, signal.SIGTERM, handler=signal.SIG_IGN):
+    with handling_signals(signal.SIGINT, signal.SIGTERM, handler=signal.SIG_IGN):
         with patch("ray._private.node.Node.kill_all_processes"):
             ray.shutdown()
         started = []
@@ -151,7 +171,7 @@ def _stop(folder: str) -> None:
 
 
 @contextmanager
-def _signals(*numbers: signal.Signals, handler: "signal._HANDLER") -> Iterator[None]:
+def handling_signals(*numbers: signal.Signals, handler: "signal._HANDLER") -> Iterator[None]:
     with ExitStack() as stack:
         if threading.current_thread() is threading.main_thread():
             for number in numbers:

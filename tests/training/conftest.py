@@ -4,10 +4,10 @@ import pytest
 import yaml
 
 from seesay.dialog import Turn
-from seesay.shards import ShardWriter
-from seesay.shards.manifest import Manifest
-from seesay.shards.store import Store
+from seesay.training.job import read_job
 from tests.toy_corpus import ToyCorpus
+from tests.training.pool import pool
+from tests.training.runs import write_shards
 
 
 @pytest.fixture(autouse=True)
@@ -21,8 +21,7 @@ def job_file(tmp_path_factory):
     folder, corpus = tmp_path_factory.mktemp("job"), ToyCorpus(count=11)
     for number in (0, 3, 7):
         corpus.dialogs[number] = replace(corpus.dialogs[number], turns=(Turn("what is it ?"),))
-    manifest = Manifest(task="jsonl", settings={}, features=corpus.features)
-    ShardWriter(Store(folder / "shards"), manifest).write(corpus.dialogs)
+    write_shards(folder / "shards", corpus)
     # Odd sizes, which two ranks cannot split evenly.
     sizes = {"width": 15, "word_width": 7, "heads": 3, "head_width": 5, "min_word_count": 1}
     job = {
@@ -44,3 +43,20 @@ def job_file(tmp_path_factory):
     }
     (folder / "job.yaml").write_text(yaml.safe_dump(job))
     return folder / "job.yaml"
+
+
+@pytest.fixture(scope="package")
+def ranks():
+    with pool() as ranks:
+        yield ranks
+
+
+@pytest.fixture
+def run(ranks, job_file, tmp_path):
+    """Runs the tiny job without Ray, into the folder `name`. Gives that folder."""
+
+    def run(*overrides, name="run", **fate):
+        ranks.train(read_job(job_file, [f"output={tmp_path / name}", *overrides]), **fate)
+        return tmp_path / name
+
+    return run

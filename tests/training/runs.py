@@ -1,19 +1,23 @@
 """Reading what a run left, and the same run in plain PyTorch."""
 
 import json
+import shutil
 from pathlib import Path
 
+import pytest
 import torch
 from safetensors.torch import load_file
 
 from seesay.models.folder import MODELS
-from seesay.shards import ShardSet
+from seesay.shards import ShardSet, ShardWriter
+from seesay.shards.manifest import Manifest
+from seesay.shards.store import Store
 from seesay.training.optimizer import make_optimizer, set_rate
 
 
 def metrics(output, key="loss"):
     lines = Path(output, "metrics.jsonl").read_text().splitlines()
-    return [json.loads(line)[key] for line in lines]
+    return [record[key] for record in map(json.loads, lines) if key in record]
 
 
 def weights(output):
@@ -36,3 +40,33 @@ def plain_run(job):
         optimizer.step()
         losses.append(loss.item())
     return losses, model.state_dict()
+
+
+def assert_matches_plain_pytorch(output, job):
+    losses, expected = plain_run(job)
+    assert metrics(output, "step") == list(range(1, job.steps + 1))
+    assert metrics(output) == pytest.approx(losses, abs=1e-5)
+    torch.testing.assert_close(weights(output), dict(expected), atol=1e-4, rtol=0)
+
+
+def assert_same_run(output, other):
+    """Bit for bit."""
+    for key in ("step", "tokens", "loss"):
+        assert metrics(output, key) == metrics(other, key)
+    torch.testing.assert_close(weights(output), weights(other), atol=0, rtol=0)
+
+
+def checkpoints(output):
+    return sorted(int(folder.name[5:]) for folder in Path(output, "checkpoints").iterdir())
+
+
+def interrupt(output, step):
+    """Make a finished run one that was killed while it wrote the checkpoint of `step`."""
+    shutil.rmtree(Path(output, "model"))
+    Path(output, f"checkpoints/step-{step:09d}/config.json").unlink(missing_ok=True)
+
+
+def write_shards(folder, corpus, task="jsonl"):
+    manifest = Manifest(task=task, settings={}, features=corpus.features)
+    ShardWriter(Store(folder), manifest).write(corpus.dialogs)
+    return folder

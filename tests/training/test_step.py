@@ -6,7 +6,7 @@ import torch
 
 from seesay.errors import SeesayError
 from seesay.training.optimizer import OptimizerConfig, make_optimizer, set_rate
-from seesay.training.step import PlainEngine, train_step
+from seesay.training.step import Part, PlainEngine, accumulated_step, train_step
 from tests.toy_corpus import ToyCorpus, tiny_raanet
 
 CORPUS = ToyCorpus()
@@ -46,7 +46,7 @@ def test_a_stand_in_batch_teaches_nothing():
     model = tiny_raanet(CORPUS)
     before = {name: value.clone() for name, value in model.state_dict().items()}
     engine = PlainEngine(model, OptimizerConfig())
-    assert train_step(engine, model.collate(CORPUS.dialogs), rate=1.0, weight=0) == (0, 0, 0)
+    assert accumulated_step(engine, [Part(model.collate(CORPUS.dialogs), 0)], 1.0) == (0, 0, 0)
     torch.testing.assert_close(model.state_dict(), before)
 
 

@@ -47,10 +47,9 @@ class OptimizerConfig:
         return self.learning_rate * shares[self.decay]
 
 
-def make_optimizer(model: nn.Module, config: OptimizerConfig) -> torch.optim.AdamW:
-    """AdamW at rate 0, until `set_rate`. Freezes the parameters whose factor is 0."""
-    groups: dict[tuple[float, float], dict[str, Any]] = {}
-    unused = set(config.rate_factors)
+def freeze(model: nn.Module, config: OptimizerConfig) -> dict[nn.Parameter, float]:
+    """Freeze the parameters whose factor is 0. Gives the others, with their factors."""
+    factors, unused = {}, set(config.rate_factors)
     for name, parameter in model.named_parameters():
         matches = [part for part in config.rate_factors if f"{name}.".startswith(f"{part}.")]
         unused -= set(matches)
@@ -58,14 +57,22 @@ def make_optimizer(model: nn.Module, config: OptimizerConfig) -> torch.optim.Ada
         if factor == 0:
             parameter.requires_grad_(False)
         if parameter.requires_grad:
-            decay = config.weight_decay if parameter.ndim > 1 else 0.0
-            empty = {"params": [], "factor": factor, "weight_decay": decay}
-            groups.setdefault((factor, decay), empty)["params"].append(parameter)
+            factors[parameter] = factor
     if unused:
         parts = ", ".join(name for name, _ in model.named_children())
         raise SeesayError(f"optimizer.rate_factors: no part {min(unused)!r} among {parts}")
-    if not groups:
+    if not factors:
         raise SeesayError("optimizer.rate_factors freezes the whole model")
+    return factors
+
+
+def make_optimizer(model: nn.Module, config: OptimizerConfig) -> torch.optim.AdamW:
+    """AdamW at rate 0, until `set_rate`, for the parameters that `freeze` leaves."""
+    groups: dict[tuple[float, float], dict[str, Any]] = {}
+    for parameter, factor in freeze(model, config).items():
+        decay = config.weight_decay if parameter.ndim > 1 else 0.0
+        empty = {"params": [], "factor": factor, "weight_decay": decay}
+        groups.setdefault((factor, decay), empty)["params"].append(parameter)
     return torch.optim.AdamW(
         list(groups.values()), lr=0.0, betas=config.betas, eps=config.epsilon, fused=True
     )

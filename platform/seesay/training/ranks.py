@@ -5,9 +5,12 @@ seconds on importing torch. The controller imports this module, so it leaves tor
 """
 
 import os
+import signal
 import socket
+import threading
 import uuid
-from typing import TYPE_CHECKING
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any
 
 import ray
 import ray.train
@@ -17,15 +20,32 @@ from ray.train.collective import broadcast_from_rank_zero
 if TYPE_CHECKING:
     import torch
 
+# Ray notices a dead worker. The others may wait long for the first to save or to validate.
+COLLECTIVE_TIMEOUT = timedelta(hours=2)
 
-class SharedGpus(Backend):
+stopping = threading.Event()  # once it is set in any worker, all save and end
+
+
+class Lost(Exception):
+    """A worker died, or met an error that new workers might not."""
+
+
+def _catch_sigterm() -> None:
+    signal.signal(signal.SIGTERM, lambda *_: stopping.set())
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+
+
+class _Ranks(Backend):
     share_cuda_visible_devices = True  # NCCL needs to see the node's other GPUs
 
+    def on_start(self, worker_group: Any, backend_config: BackendConfig) -> None:
+        worker_group.execute(_catch_sigterm)  # on the main thread, which training is not
 
-class SharedGpusConfig(BackendConfig):
+
+class RanksConfig(BackendConfig):
     @property
     def backend_cls(self) -> type[Backend]:
-        return SharedGpus
+        return _Ranks
 
 
 def join() -> "torch.device":
@@ -49,7 +69,9 @@ def join() -> "torch.device":
     if device.type == "cuda":
         torch.cuda.set_device(device)
     backend = "nccl" if device.type == "cuda" else "gloo"
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=ranks)
+    distributed.init_process_group(
+        backend, store=store, rank=rank, world_size=ranks, timeout=COLLECTIVE_TIMEOUT
+    )
     return device
 
 

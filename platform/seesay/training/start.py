@@ -10,6 +10,7 @@ from seesay.models.folder import MODELS, check_features, load_model, read_config
 from seesay.models.protocol import DialogModel
 from seesay.shards import ShardSet
 from seesay.training.job import Job
+from seesay.training.optimizer import freeze
 
 
 def first_model(job: Job, shards: ShardSet) -> DialogModel:
@@ -32,6 +33,19 @@ def first_model(job: Job, shards: ShardSet) -> DialogModel:
             f"they were trained with {changes}"
         ) from error
     check_features(model, shards.features)
+    return model
+
+
+def checked_model(job: Job) -> DialogModel:
+    """The first model of a resolved job, once it is clear that it can use the job's data."""
+    training = ShardSet(str(job.data))
+    model = first_model(job, training)
+    freeze(model, job.optimizer)
+    next(learnable(training, model))
+    if job.validation:
+        held_out = ShardSet(str(job.validation.data))
+        check_features(model, held_out.features)
+        next(learnable(held_out, model))
     return model
 
 

@@ -1,10 +1,13 @@
 """One training step. It needs neither Ray nor DeepSpeed, so that it can be timed without them."""
 
 import math
+from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor, distributed
+from torch.utils.checkpoint import checkpoint
 
 from seesay.models.protocol import Batch, DialogModel
 from seesay.training.optimizer import OptimizerConfig, make_optimizer, set_rate
@@ -18,7 +21,8 @@ class Engine(Protocol):
 
     def forward(self, batch: Batch) -> Tensor: ...
 
-    def backward(self, loss: Tensor) -> None: ...
+    def backward(self, loss: Tensor) -> None:
+        """Add to the gradients."""
 
     def update(self, rate: float) -> float:
         """Clip, step and clear the gradients. Gives their norm before clipping."""
@@ -34,19 +38,46 @@ class StepResult(NamedTuple):
         return math.isfinite(self.loss) and math.isfinite(self.gradient_norm)
 
 
-def train_step(engine: Engine, batch: Batch, rate: float, weight: int = 1) -> StepResult:
-    """Learn from this rank's slice of a global batch. A stand-in for an empty one has weight 0."""
-    counts = [batch.targets * weight, batch.tokens * weight]
-    totals = torch.tensor([0, *counts], dtype=torch.float64, device=engine.device)
-    loss = engine.forward(batch.to(engine.device)) * weight
-    totals[0] = loss.detach()
-    if engine.ranks > 1:
-        distributed.all_reduce(totals)
-    # Every target weighs the same, however the ranks split them.
-    engine.backward(loss * engine.ranks / totals[1].clamp(min=1).float())
+class Part(NamedTuple):
+    """What one rank takes at once of a global batch."""
+
+    batch: Batch
+    weight: int = 1  # 0 for a stand-in, which keeps a rank with no work in every collective
+
+
+def train_step(engine: Engine, batch: Batch, rate: float) -> StepResult:
+    return accumulated_step(engine, [Part(batch)], rate)
+
+
+def accumulated_step(engine: Engine, parts: Sequence[Part], rate: float) -> StepResult:
+    """Learn from this rank's slice of a global batch. Every rank must bring as many parts."""
+    counts = [[batch.targets * weight, batch.tokens * weight] for batch, weight in parts]
+    targets, tokens = sum_over_ranks(engine, torch.tensor(counts).sum(0))
+    # Every target weighs the same, however ranks and parts split them.
+    targets = targets.clamp(min=1)
+    total = torch.zeros((), dtype=torch.float64, device=engine.device)
+    for batch, weight in parts:
+        loss = engine.forward(batch.to(engine.device)) * weight
+        total += loss.detach()
+        engine.backward(loss * engine.ranks / targets)
     gradient_norm = engine.update(rate)
-    total_loss, targets, tokens = totals.tolist()
-    return StepResult(total_loss / max(targets, 1), gradient_norm, int(tokens))
+    return StepResult(float(sum_over_ranks(engine, total) / targets), gradient_norm, int(tokens))
+
+
+def sum_over_ranks(engine: Engine, values: Tensor) -> Tensor:
+    values = values.to(engine.device)
+    if engine.ranks > 1:
+        distributed.all_reduce(values)
+    return values
+
+
+def checkpoint_activations(model: DialogModel) -> None:
+    """Have each layer keep only its inputs, and run again in the backward pass."""
+    for layer in model.layers():
+        # ZeRO-3 empties a frozen weight after its use, which the check takes for a difference.
+        layer.forward = partial(
+            checkpoint, layer.forward, use_reentrant=False, determinism_check="none"
+        )
 
 
 class PlainEngine:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import deepspeed
 import torch
@@ -11,6 +12,9 @@ from torch import Tensor, distributed, nn
 from seesay.models.protocol import Batch, DialogModel
 from seesay.training.job import Job
 from seesay.training.optimizer import make_optimizer, set_rate
+from seesay.training.step import checkpoint_activations
+
+Read = Callable[[str], Tensor]
 
 MOMENTS = ("exp_avg", "exp_avg_sq")
 BUCKET_ELEMENTS = 50_000_000  # DeepSpeed's default takes 2 GB, whatever the model's size
@@ -20,7 +24,7 @@ deepspeed.ops.__compatible_ops__ = {}
 
 
 class ZeroEngine:
-    """Every rank must call each method, and draw each iterator to its end."""
+    """Every rank must call each method."""
 
     def __init__(self, model: DialogModel, job: Job, device: torch.device) -> None:
         self.model, self.device, self.stage = model.to(device).train(), device, job.zero
@@ -28,11 +32,18 @@ class ZeroEngine:
         self.adam = make_optimizer(model, job.optimizer)
         trained = self._adam_parameters()
         bucket = min(BUCKET_ELEMENTS, sum(parameter.numel() for parameter in trained))
+        zero: dict[str, Any] = {"stage": job.zero, "reduce_bucket_size": bucket}
+        if job.offload_optimizer:
+            zero["offload_optimizer"] = {"device": "cpu", "pin_memory": device.type == "cuda"}
+        if job.checkpoint_activations:
+            checkpoint_activations(model)
         config = {
             "train_micro_batch_size_per_gpu": 1,  # it counts samples with this, and no more
             "gradient_clipping": job.optimizer.clip_norm,
             "bf16": {"enabled": job.precision == "bf16"},
-            "zero_optimization": {"stage": job.zero, "reduce_bucket_size": bucket},
+            "managed_gradient_accumulation": False,  # a step takes all gradients since the last
+            "zero_optimization": zero,
+            "zero_force_ds_cpu_optimizer": False,  # PyTorch's fused Adam needs no compiler
         }
         self.engine, *_ = deepspeed.initialize(model=model, optimizer=self.adam, config=config)
         if self.stage == 0:
@@ -64,8 +75,19 @@ class ZeroEngine:
         norm = float(self.engine.get_global_grad_norm())
         return norm if norm >= 0 else math.nan  # -1 is DeepSpeed's word for "not finite"
 
-    def weights(self) -> Iterator[tuple[str, Tensor]]:
-        """The model's `state_dict`, whole and in fp32."""
+    def weights(self) -> dict[str, Tensor]:
+        """In the first rank, the model's `state_dict`, whole and in fp32."""
+        return self._kept(self._weights())
+
+    def moments(self) -> dict[str, Tensor]:
+        """In the first rank, Adam's moments, whole, each as `<parameter>.<moment>`."""
+        return self._kept(self._moments())
+
+    def _kept(self, tensors: Iterator[tuple[str, Tensor]]) -> dict[str, Tensor]:
+        """All ranks help to put each tensor together, and the first keeps it."""
+        return {name: tensor.cpu().contiguous() for name, tensor in tensors if self.rank == 0}
+
+    def _weights(self) -> Iterator[tuple[str, Tensor]]:
         for name, value in self.model.state_dict(keep_vars=True).items():
             if not isinstance(value, nn.Parameter):
                 yield name, value
@@ -78,8 +100,7 @@ class ZeroEngine:
             else:
                 yield name, fragments.safe_get_full_fp32_param(value)
 
-    def moments(self) -> Iterator[tuple[str, Tensor]]:
-        """Adam's moments, whole, each as `<parameter>.<moment>`."""
+    def _moments(self) -> Iterator[tuple[str, Tensor]]:
         for name, parameter in self._trained():
             for moment in MOMENTS:
                 if self.stage == 0:
@@ -88,16 +109,16 @@ class ZeroEngine:
                     value = fragments.safe_get_full_optimizer_state(parameter, moment)
                 yield f"{name}.{moment}", value
 
-    def restore(self, step: int, read: Callable[[str], Tensor], batch: Batch) -> None:
-        """Take up the state after `step`. `read` gives what `weights` and `moments` gave."""
+    def restore(self, step: int, weights: Read, moments: Read, batch: Batch) -> None:
+        """Take up the state after `step`, from what `weights` and `moments` gave."""
         # Adam's state exists only after a step, so take one that changes nothing.
         self.backward(self.forward(batch.to(self.device)) * 0)
         self.update(rate=0.0)
         self._set_adam_step(step)
         for name, parameter in self._trained():
-            self._put(parameter, read(name), None)
+            self._put(parameter, weights(name), None)
             for moment in MOMENTS:
-                self._put(parameter, read(f"{name}.{moment}"), moment)
+                self._put(parameter, moments(f"{name}.{moment}"), moment)
 
     @torch.no_grad()
     def _put(self, parameter: nn.Parameter, value: Tensor, moment: str | None) -> None:

@@ -1,0 +1,59 @@
+"""One rank's slice of each global batch, as parts that the model takes one at a time."""
+
+import math
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import distributed
+
+from seesay.models.protocol import DialogModel
+from seesay.shards import ShardSet, order
+from seesay.training.job import Job
+from seesay.training.start import learnable
+from seesay.training.step import Part
+
+PREFETCHED_BATCHES = 4
+
+
+class Feed:
+    """Every rank must make one at the same time. With `limit`, it has only so many dialogs."""
+
+    def __init__(self, url: str, model: DialogModel, job: Job, limit: int | None = None) -> None:
+        self.shards, self.model, self.job = ShardSet(url, model.features), model, job
+        self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
+        found = learnable(self.shards, model)
+        first = next(found)
+        self.stand_in = model.collate(self.shards.read([first]))
+        self.indices = np.arange(len(self.shards))
+        if model.config.objective == "relevance":  # so few are annotated that steps would be empty
+            shared = [np.array([first, *found]) if self.rank == 0 else None]
+            distributed.broadcast_object_list(shared)
+            self.indices = np.asarray(shared[0])
+        if limit:
+            self.indices = np.sort(self.indices[order.shuffled(len(self.indices), 0, 0)[:limit]])
+
+    def epoch(self) -> range:
+        return range(order.batches_per_epoch(len(self.indices), self.job.batch_size))
+
+    def batches(self, numbers: Sequence[int]) -> Iterator[list[Part]]:
+        """Read ahead by a thread. The numbers count from 0."""
+        # The setting is the thread's own. A second OpenMP team would slow every op of the first.
+        with ThreadPoolExecutor(1, "prefetch", torch.set_num_threads, (1,)) as pool:
+            futures = (pool.submit(self._parts, number) for number in numbers)
+            ahead = deque(islice(futures, PREFETCHED_BATCHES))
+            while ahead:
+                ahead.extend(islice(futures, 1))
+                yield ahead.popleft().result()
+
+    def _parts(self, number: int) -> list[Part]:
+        job = self.job
+        batch = order.global_batch(number, len(self.indices), job.batch_size, job.seed)
+        slices = np.array_split(self.indices[batch], self.ranks)
+        dialogs = list(filter(self.model.examples, self.shards.read(slices[self.rank])))
+        count = math.ceil(len(slices[0]) / (job.micro_batch_size or job.batch_size))
+        shares = (dialogs[n::count] for n in range(count))
+        return [Part(self.model.collate(s)) if s else Part(self.stand_in, 0) for s in shares]
