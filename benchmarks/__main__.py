@@ -13,7 +13,7 @@ from benchmarks.harness import Options, Result
 from seesay.errors import SeesayError
 
 ON_GPU = ["kernel", "rank", "generate", "train"]
-NAMES = [*ON_GPU, "precision", "serve", "shards"]
+NAMES = [*ON_GPU, "overhead", "precision", "serve", "shards"]
 
 
 def describe(result: Result) -> str:
@@ -26,9 +26,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks")
     parser.add_argument("name", choices=[*NAMES, "gpu"], help=f"gpu runs {', '.join(ON_GPU)}")
     parser.add_argument("--dialogs", type=Path, metavar="FILE", help="take text from VisDial")
-    parser.add_argument(
-        "--cases", default="", metavar="START", help="of kernel or shards: some cases"
-    )
+    parser.add_argument("--cases", default="", metavar="START", help="only some of the cases")
     parser.add_argument("--tiny", action="store_true", help="only show that it runs")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     args = parser.parse_args()

@@ -46,7 +46,7 @@ class Cost(NamedTuple):
 def measure(work: Work, options: Options) -> Cost:
     """The median wall time of a call among back-to-back calls, after a warm-up."""
     work()
-    peak_mib = _peak_bytes(work, options.device) / 2**20
+    peak_mib = peak_bytes(work, options.device) / 2**20
     first_s = _time(work, 1, options.device)
     if options.tiny:
         return Cost(first_s, peak_mib)
@@ -87,7 +87,7 @@ def _time(work: Work, calls: int, device: torch.device) -> float:
     return (time.perf_counter() - start) / calls
 
 
-def _peak_bytes(work: Work, device: torch.device) -> int:
+def peak_bytes(work: Work, device: torch.device) -> int:
     if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()

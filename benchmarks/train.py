@@ -1,55 +1,74 @@
-"""Whole training steps of the paper's model: forward, backward, clipping and AdamW."""
+"""Whole training steps of the papers' models: forward, backward, clipping and AdamW."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
-from torch.utils.flop_counter import FlopCounterMode
 
-from benchmarks.harness import Cost, Options, Result, compare, measure
+from benchmarks import raanet_by_round
+from benchmarks.harness import Cost, Options, Result, compare, in_turns, peak_bytes
 from benchmarks.models import every_turn, twins
 from seesay.models.protocol import Batch
+from seesay.training.costs import flops_per_token, peak_flops
 from seesay.training.optimizer import OptimizerConfig
 from seesay.training.step import PlainEngine, train_step
 
 DIALOGS_A_STEP = {"cpu": 1, "cuda": 32}
-STEPS = 4
+STEPS = {"cpu": 3, "cuda": 8}
 POOL = 8  # grouping by length sorts so many times the turns that are timed
 
 
 def run(options: Options) -> Iterator[Result]:
-    size = DIALOGS_A_STEP[options.device.type]
-    ours, stock, dialogs = twins(options, size * STEPS * POOL, option_count=1)
-    steps = [dialogs[n * size : (n + 1) * size] for n in range(STEPS)]
-    packed = [ours.collate(step) for step in steps]
+    for case, results in {"crossmod": _crossmod, "raanet": raanet_by_round.run}.items():
+        if case.startswith(options.cases):
+            yield from results(options)
+
+
+def _crossmod(options: Options) -> Iterator[Result]:
+    device = options.device
+    size, count = DIALOGS_A_STEP[device.type], STEPS[device.type]
+    ours, stock, dialogs = twins(options, size * count * POOL, option_count=1)
+    # Dialogs, and for grouping turns, are taken evenly from all lengths: the text is alike.
+    chosen = sorted(dialogs, key=lambda dialog: ours.collate([dialog]).tokens)[POOL // 2 :: POOL]
+    steps = [chosen[n::count] for n in range(count)]
     turns = len(every_turn(steps[0]))
     by_length = sorted(every_turn(dialogs), key=lambda turn: stock.collate([turn]).tokens)
-    middles = range(POOL // 2 * turns, len(by_length), POOL * turns)
+    middles = range((POOL - 1) * turns // 2, len(by_length), POOL * turns)
+    packed = [ours.collate(step) for step in steps]
     padded = {
         "transformers": [stock.collate(every_turn(step)) for step in steps],
         "transformers-grouped": [stock.collate(by_length[n : n + turns]) for n in middles],
     }
 
-    with FlopCounterMode(display=False) as counter:  # attention's own products are not counted
-        for batch in packed:
-            ours(batch.to(options.device)).backward()
-    ours.zero_grad()
-
-    our_cost = _step_cost(ours, packed, options)
+    tokens = sum(batch.tokens for batch in packed) / count
+    flops = tokens * flops_per_token(ours, [packed[count // 2]])
+    our_cost = _step_cost(ours, packed, ours.collate(steps[0][:1]), options)
+    del ours
     details = {
-        "turns_per_s": round(turns / our_cost.seconds, 1),
-        "tflops": round(counter.get_total_flops() / STEPS / our_cost.seconds / 1e12, 3),
+        "turns_per_s": round(turns / our_cost.seconds, 2),
+        "tokens": round(tokens),
+        "step_tflop": round(flops / 1e12, 3),
     }
-    for mode in ["eager", "compiled"] if options.device.type == "cuda" else ["eager"]:
+    if peak := device.type == "cuda" and peak_flops(torch.cuda.get_device_name(device)):
+        details["mfu"] = round(flops / our_cost.seconds / peak, 3)
+
+    for mode in ["eager", "compiled"] if device.type == "cuda" else ["eager"]:
         if mode == "compiled":
             stock.compile_layers()
         for peer, batches in padded.items():
+            cost = _step_cost(stock, batches, stock.collate(by_length[:2]), options)
+            peer_tokens = round(sum(batch.tokens for batch in batches) / count)
             case = f"train, {turns} turns a step, peer {mode}"
-            yield compare(case, peer, our_cost, _step_cost(stock, batches, options), **details)
+            yield compare(case, peer, our_cost, cost, **details, peer_tokens=peer_tokens)
 
 
-def _step_cost(model: Any, batches: Sequence[Batch], options: Options) -> Cost:
+def _step_cost(model: Any, batches: Sequence[Batch], small: Batch, options: Options) -> Cost:
+    """The mean time, and the peak of the longest batch with the weights and Adam's moments."""
     engine = PlainEngine(model, OptimizerConfig())
-    cost = measure(lambda: [train_step(engine, batch, rate=1e-5) for batch in batches], options)
+    step = partial(train_step, engine, rate=1e-5)
+    (seconds,) = in_turns([step], small, batches, options)
+    held = 3 * sum(parameter.nbytes for parameter in model.parameters())
+    peak = peak_bytes(partial(step, max(batches, key=lambda batch: batch.tokens)), options.device)
     torch.cuda.empty_cache()
-    return cost._replace(seconds=cost.seconds / len(batches))
+    return Cost(seconds / len(batches), (held + peak) / 2**20)

@@ -28,5 +28,6 @@ runpy.run_module("benchmarks", run_name="__main__")
     cases = {result["case"].replace("-", " ").replace(",", " ").split()[0] for result in results}
     patterns = {"graph", "packed", "tree", "query", "full", "build"}
     assert cases == patterns | {"train", "rank", "generate"}
-    assert {r["peer"] for r in results} == {"eager", "sdpa", "transformers", "transformers-grouped"}
+    peers = {"eager", "sdpa", "transformers", "transformers-grouped", "raanet-by-round"}
+    assert {r["peer"] for r in results} == peers
     assert all(result["ratio"] > 0 for result in results)
