@@ -2,24 +2,14 @@ import threading
 from dataclasses import replace
 
 import pytest
-import torch
 
-from benchmarks.models import every_turn
 from seesay.dialog import Prompt
+from seesay.errors import SeesayError
 from seesay.inference import engine as engine_module
 from seesay.inference.engine import Engine, Overloaded
 from seesay.inference.generation import Decoding, generate
 from seesay.inference.ranking import rank
-
-
-@pytest.fixture
-def talkative(twins):
-    """Twins that say known words, and end their answers at various lengths."""
-    ours, stock, dialogs = twins
-    for head in (ours.t5.head, stock.t5.lm_head):
-        head.weight.data[:5] = head.weight.data[12:] = 0
-        head.weight.data[1] = head.weight.data[5] * 1.1
-    return ours, stock, every_turn(dialogs)
+from tests.toy_corpus import ToyCorpus, tiny_raanet
 
 
 class Gate:
@@ -32,19 +22,6 @@ class Gate:
         self.sizes.append(batch_size)
         self.reached.set()
         assert self.opened.wait(30)
-
-
-@torch.no_grad()
-def test_generation_is_that_of_transformers_for_any_number_of_slots(talkative):
-    ours, stock, prompts = talkative
-    inputs = stock.t5_inputs(stock.collate(prompts).to(stock.device))
-    expected = [
-        ours.vocabulary.decode(row)
-        for row in stock.t5.generate(**inputs, max_new_tokens=8).tolist()
-    ]
-    assert len({len(answer.split()) for answer in expected}) > 1
-    for slots in (1, 7, 64):
-        assert [t.answer for t in generate(ours, iter(prompts), slots, Decoding(8))] == expected
 
 
 def test_concurrent_requests_share_batches_and_equal_lone_ones(talkative):
@@ -85,11 +62,13 @@ def test_a_full_queue_refuses_and_callers_who_leave_make_room(twins):
     futures += [engine.answer(prompt), engine.answer(prompt)]
     with pytest.raises(Overloaded):
         engine.answer(prompt)
+    assert (engine.running, engine.waiting) == (1, 2)
     assert all(future.cancel() for future in futures)
+    assert engine.waiting == 0
     last = engine.answer(prompt)
     gate.opened.set()
     engine.close()
-    assert last.result().tokens == 5
+    assert (last.result().tokens, last.result().cut_short, engine.running) == (5, True, 0)
     assert len(gate.sizes) == 1 + 5
 
 
@@ -101,4 +80,62 @@ def test_a_stalled_loop_is_unhealthy(twins, monkeypatch):
     gate.reached.wait(30)
     assert not engine.healthy()
     gate.opened.set()
+    engine.close()
+
+
+def test_every_way_of_decoding_shares_a_batch_and_streams_its_answer(talkative):
+    ours, _, prompts = talkative
+    ways = [Decoding(8), Decoding(6, beams=3), Decoding(7, temperature=1.0, top_p=0.9, seed=4)] * 4
+    engine = Engine(ours, slots=5, on_step=(gate := Gate()))
+    pieces = [[] for _ in ways]
+    futures = [
+        engine.answer(p, w, told.append) for p, w, told in zip(prompts, ways, pieces, strict=False)
+    ]
+    gate.opened.set()
+    engine.close()
+    for prompt, way, told, future in zip(prompts, ways, pieces, futures, strict=False):
+        answer = future.result()
+        assert [answer.turn] == generate(ours, [prompt], decoding=way)
+        assert "".join(told) == answer.turn.answer
+        assert answer.prompt_tokens == ours.prompt_tokens(prompt)
+        assert 0 <= answer.queue_s <= answer.first_token_s
+    assert max(map(len, pieces)) > 2 and max(gate.sizes) > 2
+
+
+def test_a_fault_while_writing_fails_one_answer(talkative, monkeypatch):
+    ours, _, prompts = talkative
+
+    def faulty(works):
+        return lambda prompt, *rest: 1 / 0 if prompt is guilty else works(prompt, *rest)
+
+    for name in ("allowed", "read", "prompt_tokens"):
+        guilty = prompts[1]
+        with monkeypatch.context() as patch:
+            patch.setattr(ours, name, faulty(getattr(ours, name)))
+            engine = Engine(ours, max_tokens=3)
+            futures = [engine.answer(prompt) for prompt in prompts[:3]]
+            assert [bool(future.exception(30)) for future in futures] == [False, True, False]
+            assert engine.healthy()
+            engine.close()
+
+
+def test_more_than_the_engine_has_is_refused(talkative):
+    ours, _, prompts = talkative
+    engine = Engine(ours, slots=2, max_tokens=4)
+    for decoding, message in ((Decoding(beams=3), "at most 2"), (Decoding(5), "at most 4")):
+        with pytest.raises(SeesayError, match=message):
+            engine.answer(prompts[0], decoding).result(30)
+    engine.close()
+
+
+def test_a_model_that_only_ranks_also_explains_and_says_why_it_does_not_write():
+    corpus = ToyCorpus(options=True)
+    model, prompt = tiny_raanet(corpus, decoder="discriminative"), Prompt(corpus.dialogs[1], 1)
+    engine = Engine(model)
+    with pytest.raises(SeesayError):
+        engine.answer(prompt).result(30)
+    assert [engine.rank(prompt, ["red", "two"]).result(30).scores] == rank(
+        model, [prompt], [["red", "two"]]
+    )
+    assert engine.explain(prompt).result(30) == model.explain(prompt)
     engine.close()

@@ -1,5 +1,7 @@
 """The packed T5 and its vocabulary, with the real flan-t5-small."""
 
+from copy import deepcopy
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,15 +10,20 @@ import torch
 from huggingface_hub import hf_hub_download
 from safetensors.torch import load_file
 
+from benchmarks.harness import Options
+from benchmarks.text import dialogs_and_tokenizer
 from seesay.dialog import Dialog, FeatureSpec, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.inference.generation import generate
+from seesay.inference.precision import for_inference
+from seesay.inference.ranking import rank
+from seesay.models import attention
 from seesay.models.crossmod import CrossMod, CrossModConfig
 from seesay.models.folder import load_model, save_model
 from seesay.models.packing import pack
 from seesay.models.t5 import pretrained
 from seesay.models.t5.vocabulary import Vocabulary
-from seesay_kernels import Adjacency
+from seesay_kernels import Adjacency, adjacency_attention
 
 NAME = "google/flan-t5-small"
 
@@ -47,6 +54,46 @@ def test_packed_logits_are_those_of_transformers(flan):
     sees_prompt = Adjacency.from_segments(answer_owners, prompt_owners)
     found = ours.head(ours.decode_packed(answer, encoded, sees_prompt))
     torch.testing.assert_close(found, torch.cat(expected), atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_real_options_score_as_in_transformers_and_nearly_so_in_less_precision(flan, shared_data):
+    theirs, tokenizer = flan
+    file = shared_data / "visdial" / "visdial_1.0_val.json"
+    prompt = Prompt(dialogs_and_tokenizer(Options(torch.device("cpu"), file), 1)[0][0], 3)
+    options, marks = prompt.turn.options, Vocabulary.adapt(tokenizer)
+    ours = CrossMod(CrossModConfig(reads="text"), {}, pretrained.convert(theirs), marks).eval()
+
+    encoded = theirs.encoder(torch.tensor([ours.collator.scripts([prompt])[0].for_t5()]))
+    labels = [torch.tensor([tokenizer.encode(option).ids]) for option in options]
+    expected = [-theirs(encoder_outputs=encoded, labels=row).loss * row.numel() for row in labels]
+    expected = torch.stack(expected)
+
+    def errors(model):
+        return (torch.tensor(rank(model, [prompt], [options])[0]) - expected).abs()
+
+    assert len(options) == 100 and errors(ours).max() < 1e-4
+    assert errors(for_inference(deepcopy(ours), "fp32")).max() < 1e-4
+    for precision in ("bf16", "int8"):
+        relative = errors(for_inference(deepcopy(ours), precision)) / -expected
+        assert 0 < relative.mean() < 0.02, precision
+
+
+@torch.no_grad()
+def test_the_step_that_a_gpu_captures_equals_the_cpus_after_a_fork(twins, monkeypatch):
+    ours, _, dialogs = twins
+    decoder = ours.decoder(slots=4, max_tokens=3)
+    decoder.start([0, 2], ours.encode([Prompt(dialogs[0], 0), Prompt(dialogs[1], 4)]))
+    decoder.step([0, 2], [7, 8])
+    expected = decoder.step([0, 2], [9, 10])
+    decoder.written = [1, 0, 1, 0]  # take that step back
+    decoder.fork([2, 0, 0], [0, 2, 3])
+    torch.testing.assert_close(decoder.step([2, 0, 3], [9, 10, 9]), expected[[0, 1, 0]])
+
+    # All slots and the whole of each cache, through the Triton kernel.
+    monkeypatch.setattr(attention, "attention", partial(adjacency_attention, backend="triton"))
+    hidden = decoder._decode(4, 3, decoder.sources.shape[-2])
+    torch.testing.assert_close(ours.t5.head(hidden[[2, 0]]), expected, atol=1e-4, rtol=0)
 
 
 def test_head_and_embedding_are_the_checkpoints_own(flan):

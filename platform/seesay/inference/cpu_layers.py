@@ -12,6 +12,11 @@ from seesay.errors import SeesayError
 FEW_ROWS = 192
 BLOCK = 32  # so many channels are mixed before they are rounded to 8 bits
 
+# `op` skips a search of the arguments, in Python, that costs a tenth of a small product.
+_fp16_product = torch.ops.quantized.linear_dynamic_fp16.op
+_int8_product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32.op
+_self_scaling_int8_product = torch.ops.quantized.linear_dynamic.op
+
 
 class Fp32Linear(nn.Module):
     """For few rows, oneDNN's product is up to twice as fast as the default one."""
@@ -42,24 +47,22 @@ class Bf16Linear(PackedLinear):
         self.packed = torch.ops.quantized.linear_prepack_fp16(linear.weight.float(), bias)
 
     def forward(self, x: Tensor) -> Tensor:
-        return torch.ops.quantized.linear_dynamic_fp16(x.float(), self.packed).to(x.dtype)
+        return _fp16_product(x.float(), self.packed).to(x.dtype)
 
 
 class Int8Linear(PackedLinear):
-    """Weights and inputs in 8 bits, each row with its own scale, so batch neighbours do not matter.
+    """Weights and inputs in 8 bits, each row with a scale of its own.
 
     T5's inputs have a few huge channels, which would leave no precision for the rest. Turning
     inputs and weights by one Hadamard matrix spreads those out, and leaves the product the same.
     """
 
-    def __init__(self, linear: nn.Linear) -> None:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
         super().__init__()
-        self.bias, self.turn = linear.bias, _hadamard(BLOCK)
-        weight = self._turned(linear.weight)
+        self.bias, self.turn = bias, _hadamard(BLOCK)
+        weight = self._turned(weight)
         # AVX2 adds neighbouring products in 16 bits, so a pair of weights must fit 8 bits too.
-        largest = torch.maximum(
-            weight.abs().amax(1), (weight[:, ::2] + weight[:, 1::2]).abs().amax(1)
-        )
+        largest = torch.cat([weight, weight[:, ::2] + weight[:, 1::2]], dim=1).abs_().amax(1)
         scales, zeros = largest.clamp(min=1e-20) / 127, torch.zeros(len(weight), dtype=torch.int64)
         with warnings.catch_warnings(action="ignore"):  # deprecated, but all that FBGEMM takes
             rounded = torch.quantize_per_channel(weight, scales, zeros, 0, torch.qint8)
@@ -67,6 +70,8 @@ class Int8Linear(PackedLinear):
 
     def forward(self, x: Tensor) -> Tensor:
         x = self._turned(x)
+        if x.numel() == x.shape[-1] and x.ndim > 1 and self.bias is None:  # one call does it all
+            return _self_scaling_int8_product(x, self.packed)
         sizes = x.abs().amax(-1, keepdim=True).clamp_(min=1e-20)
         y = _int8_product(x.div_(sizes), 1 / 127, 128, self.packed)
         return y.mul_(sizes) if self.bias is None else torch.addcmul(self.bias, y, sizes, out=y)
@@ -75,7 +80,17 @@ class Int8Linear(PackedLinear):
         return torch.mm(x.reshape(-1, BLOCK), self.turn).view(x.shape)
 
 
-_int8_product = torch.ops.quantized.linear_with_input_q_dq_qweight_dq_output_fp32
+class Int8Head(Int8Linear):
+    """For logits. What all words share cannot change a softmax, so it is not worth any bits."""
+
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        weight = weight - weight.mean(0)
+        spread = weight.std(0).clamp(min=1e-20)  # T5's largest inputs meet its flattest columns
+        super().__init__(weight / spread, bias)
+        self.spread = spread
+
+    def forward(self, x: Tensor) -> Tensor:
+        return super().forward(x * self.spread)
 
 
 def _hadamard(size: int) -> Tensor:
@@ -87,8 +102,21 @@ def _hadamard(size: int) -> Tensor:
 class SigmoidGelu(nn.Module):
     """GELU's tanh form, by 1 + tanh(z) = 2 sigmoid(2z): PyTorch's sigmoid is twice as fast."""
 
-    SLOPE = torch.tensor(2 * math.sqrt(2 / math.pi))
+    LINEAR, CUBIC = torch.tensor(math.sqrt(8 / math.pi)), 0.044715 * math.sqrt(8 / math.pi)
 
     def forward(self, x: Tensor) -> Tensor:
-        doubled = torch.addcmul(self.SLOPE, x, x, value=0.044715 * float(self.SLOPE)).mul_(x)
-        return doubled.sigmoid_().mul_(x)
+        return torch.addcmul(self.LINEAR, x, x, value=self.CUBIC).mul_(x).sigmoid_().mul_(x)
+
+
+class LengthNorm(nn.Module):
+    """RMSNorm through the vector's length, in half as many operations."""
+
+    def __init__(self, norm: nn.RMSNorm) -> None:
+        super().__init__()
+        self.weight, width = norm.weight, len(norm.weight)
+        self.gain = norm.weight * math.sqrt(width)
+        self.floor = torch.tensor(math.sqrt(width * (norm.eps or torch.finfo().eps)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        lengths = torch.linalg.vector_norm(x, dim=-1, keepdim=True).hypot_(self.floor)
+        return x.div(lengths).mul_(self.gain)

@@ -183,7 +183,10 @@ class Engine:
     def _outcome(self, draft: Draft, request: Request) -> Answer | Exception | None:
         if not isinstance(draft.outcome, Turn):
             return draft.outcome
-        read = self._model.prompt_tokens(request.prompt)
+        try:
+            read = self._model.prompt_tokens(request.prompt)
+        except Exception as error:
+            return error
         times = request.queue_s, draft.first_token_at - request.asked_at
         return Answer(draft.outcome, draft.tokens, read, draft.cut_short, *times)
 

@@ -24,6 +24,7 @@ class Generator:
     def __init__(self, model: DialogModel, decoder: Decoder, slots: int, max_tokens: int) -> None:
         self.model, self.decoder, self.slots, self.max_tokens = model, decoder, slots, max_tokens
         self.drafts: dict[Draft, list[int]] = {}  # with their slots. Deleting one cancels it.
+        self.on_cpu = model.device.type == "cpu"
 
     @property
     def room(self) -> int:
@@ -45,6 +46,8 @@ class Generator:
         isolating_faults(self._start, [d for d in self.drafts if d.search is None], Draft.fail)
         if writing := [draft for draft in self.drafts if draft.outcome is None]:
             try:
+                if self.on_cpu:
+                    self._close_gaps(writing)
                 self._write(writing)
             except Exception as error:  # of the decoder, whose slots may now be half written
                 for draft in writing:
@@ -70,6 +73,15 @@ class Generator:
         self.decoder.start([self.drafts[draft][0] for draft in drafts], encoded)
         for draft in drafts:
             draft.start(self.decoder.end_token, self.max_tokens)
+
+    def _close_gaps(self, drafts: list[Draft]) -> None:
+        """A CPU pays for every slot up to the last in use, so move the last ones forward."""
+        used = {slot for draft in drafts for slot in self.drafts[draft]}
+        first = set(range(len(used)))
+        if moves := dict(zip(used - first, first - used, strict=True)):
+            self.decoder.fork(list(moves), list(moves.values()))
+            for draft in drafts:
+                self.drafts[draft] = [moves.get(slot, slot) for slot in self.drafts[draft]]
 
     def _write(self, drafts: list[Draft]) -> None:
         slots = [slot for draft in drafts for slot in self.drafts[draft][: len(draft.beams)]]

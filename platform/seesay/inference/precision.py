@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 from seesay.errors import SeesayError
-from seesay.inference.cpu_layers import BLOCK, Bf16Linear, Fp32Linear, Int8Linear, SigmoidGelu
+from seesay.inference import cpu_layers
 from seesay.models.protocol import DialogModel
 
 PRECISIONS = "auto", "fp32", "bf16", "int8"
@@ -32,19 +32,23 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
             parent.flatten_parameters()
         if on_x86 and not (precision == "bf16" and has_bf16):
             for name, layer in parent.named_children():
-                setattr(parent, name, _for_x86(layer, precision).eval())
+                setattr(parent, name, _for_x86(name, layer, precision).eval())
     return model
 
 
-def _for_x86(layer: nn.Module, precision: str) -> nn.Module:
+def _for_x86(name: str, layer: nn.Module, precision: str) -> nn.Module:
+    if type(layer) is nn.Dropout:
+        return nn.Identity()
+    if precision == "bf16":
+        return cpu_layers.Bf16Linear(layer) if type(layer) is nn.Linear else layer
     if type(layer) is nn.Linear:
-        if precision == "bf16":
-            return Bf16Linear(layer)
-        in_blocks = layer.in_features % BLOCK == 0
-        return Int8Linear(layer) if precision == "int8" and in_blocks else Fp32Linear(layer)
-    if type(layer) is nn.GELU and layer.approximate == "tanh" and precision != "bf16":
-        return SigmoidGelu()
-    return layer
+        if precision == "fp32" or layer.in_features % cpu_layers.BLOCK:
+            return cpu_layers.Fp32Linear(layer)
+        kind = cpu_layers.Int8Head if name == "head" else cpu_layers.Int8Linear
+        return kind(layer.weight, layer.bias)
+    if type(layer) is nn.GELU and layer.approximate == "tanh":
+        return cpu_layers.SigmoidGelu()
+    return cpu_layers.LengthNorm(layer) if type(layer) is nn.RMSNorm else layer
 
 
 def _has_bf16(device: torch.device) -> bool:

@@ -32,7 +32,7 @@ class T5Decoder:
         )  # [layers, keys and values, slots, H, L, D]
         self.sources = self.cache[..., :0, :]  # the same for the prompts; grows with the longest
         self.written = [0] * slots
-        self.prompts = [range(0)] * slots  # the places in `sources`; forks share the object
+        self.prompts = [slice(0)] * slots  # the part of `sources` in use; forks share the object
         self.inputs = torch.zeros(3, slots, dtype=torch.int64, device=self.cache.device)
         self.graph: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
 
@@ -46,14 +46,14 @@ class T5Decoder:
         for stored, source in zip(self.sources, self.t5.sources(encoded.states), strict=True):
             stored[:, rows, :, places] = torch.cat(list(source)).permute(2, 0, 1, 3)
         for slot, length in zip(slots, lengths.tolist(), strict=True):
-            self.written[slot], self.prompts[slot] = 0, range(length)
+            self.written[slot], self.prompts[slot] = 0, slice(length)
 
     def step(self, slots: Sequence[int], tokens: Sequence[int]) -> Tensor:
         # An idle slot sees no prompt, and writes where nothing will read it.
         last = self.cache.shape[-2] - 1
         inputs = [(0, min(written, last), 0) for written in self.written]
         for slot, token in zip(slots, tokens, strict=True):
-            inputs[slot] = token, self.written[slot], len(self.prompts[slot])
+            inputs[slot] = token, self.written[slot], self.prompts[slot].stop
             self.written[slot] += 1
         self.inputs.copy_(torch.tensor(inputs).T)
         if self.cache.is_cuda:
@@ -64,17 +64,21 @@ class T5Decoder:
         return self.t5.head(hidden[list(slots)])
 
     def fork(self, sources: Sequence[int], slots: Sequence[int]) -> None:
-        written = self.cache[..., : max(self.written[source] for source in sources), :]
-        written[:, :, list(slots)] = written[:, :, list(sources)]
+        taken = [(self.written[source], self.prompts[source]) for source in sources]
+        cache = self.cache[..., : max(written for written, _ in taken), :]
+        cache[:, :, list(slots)] = cache[:, :, list(sources)]
         # The beams of one answer have their prompt in common, so it is copied only once.
-        moves = zip(sources, slots, strict=True)
-        if new := [(a, b) for a, b in moves if self.prompts[a] is not self.prompts[b]]:
-            origins, targets = map(list, zip(*new, strict=True))
-            self.sources[:, :, targets] = self.sources[:, :, origins]
-        for facts in (self.written, self.prompts):
-            for slot, fact in zip(slots, [facts[source] for source in sources], strict=True):
-                facts[slot] = fact
+        copies = {
+            slot: self.sources[:, :, source, :, prompt].clone()
+            for source, slot, (_, prompt) in zip(sources, slots, taken, strict=True)
+            if self.prompts[slot] is not prompt
+        }
+        for slot, (written, prompt) in zip(slots, taken, strict=True):
+            self.written[slot], self.prompts[slot] = written, prompt
+            if slot in copies:
+                self.sources[:, :, slot, :, prompt] = copies[slot]
 
+    @torch.inference_mode()  # a step is a thousand small operations, and this trims each
     def _decode(self, count: int, length: int, source_length: int) -> Tensor:
         """The first `count` slots' hidden states, from so much of each cache: [count, width]"""
         tokens, places, source_lengths = self.inputs[:, :count, None]

@@ -12,9 +12,7 @@ from seesay.models.t5.model import T5
 from seesay.models.t5.prefix_tree import prefix_forest
 from seesay_kernels import Adjacency
 
-# The logits of at most so many nodes at a time: 250 MB on a GPU. A CPU's allocator maps fresh
-# pages for each block above 32 MB.
-HEAD_ROWS, CPU_HEAD_ROWS = 2048, 256
+HEAD_ROWS = 2048  # the logits of at most so many nodes at a time: 250 MB
 
 
 def score_candidates(
@@ -31,8 +29,8 @@ def score_candidates(
     counts = [len(options) for options in candidates]
     scores = torch.zeros(sum(counts), dtype=torch.float64, device=device)
     targets = torch.stack([forest.target_nodes, forest.targets, forest.target_candidates])
-    parts = math.ceil(len(hidden) / (CPU_HEAD_ROWS if hidden.is_cpu else HEAD_ROWS))
-    size = math.ceil(len(hidden) / parts)
+    most = HEAD_ROWS // 8 if hidden.is_cpu else HEAD_ROWS  # malloc reuses no block above 32 MB
+    size = math.ceil(len(hidden) / math.ceil(len(hidden) / most))
     for n, rows in enumerate(hidden.split(size)):
         node, token, candidate = targets[:, forest.target_nodes // size == n].to(device)
         log_probabilities = t5.head(rows).log_softmax(-1, dtype=torch.float32)
