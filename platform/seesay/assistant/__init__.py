@@ -1,6 +1,5 @@
 """A trained model that takes pictures and text."""
 
-from collections import UserDict
 from collections.abc import Sequence
 from typing import Any
 
@@ -70,9 +69,8 @@ class Assistant:
         answer = self._write(prompt, Decoding()).answer if self.model.writes else ""
         single = subject.pictures and not subject.album
         picture = read_image(subject.pictures[0]) if single else None
-        photos = _Decoded(subject.photos)
         explanation, boxes = self.model.explain(prompt), self.sight.boxes(subject)
-        return draw_explanation(explanation, prompt, answer or "", picture, boxes, photos)
+        return draw_explanation(explanation, prompt, answer or "", picture, boxes, subject.photos)
 
     def prompt(
         self, image: About, question: str, history: History = (), caption: str = ""
@@ -104,10 +102,3 @@ def _turn(item: tuple[str, str] | Turn) -> Turn:
         case [str(question), str(answer)]:
             return Turn(question, answer)
     raise SeesayError("the history must be a list of (question, answer) pairs, or of turns")
-
-
-class _Decoded(UserDict[int, Any]):
-    """Only the few photos that are drawn need decoding."""
-
-    def __getitem__(self, memory: int) -> Image:
-        return read_image(self.data[memory])

@@ -9,10 +9,12 @@ from PIL import Image, ImageOps
 from seesay.dialog import Album, Memory, Prompt
 from seesay.models.protocol import Explanation
 from seesay.pictures.looks import draw_looks
-from seesay.pictures.sheet import BLUE, FAINT, GAP, INK, MUTED, WIDTH, Box, Sheet, percent
+from seesay.pictures.sheet import BLUE, FAINT, GAP, INK, MUTED, ORANGE, WIDTH, Box, Sheet, percent
+from seesay.vision.image import ImageSource, read_image
 
 MOST_TURNS = 12
 MOST_MEMORIES = 5
+FOUND = {"fill": False, "edgecolor": ORANGE, "linewidth": 2.5}
 
 
 def draw_explanation(
@@ -21,19 +23,26 @@ def draw_explanation(
     answer: str,
     image: Image.Image | None,
     boxes: Mapping[str, np.ndarray],
-    photos: Mapping[int, Image.Image] = {},
+    photos: Mapping[int, ImageSource] = {},
 ) -> Image.Image:
-    """`boxes` are the extractor's. Of `photos`, by memory id, only those drawn are looked up."""
+    """`boxes` are the extractor's. Of `photos`, by memory id, only those drawn are decoded.
+
+    If the prompt's turn has a result, the memories in it are marked.
+    """
     sheet = Sheet()
     for mark, text, color in ("Q", prompt.turn.question, INK), ("A", answer, BLUE):
         sheet.text(mark, 0, sheet.y, 20, size=14, color=MUTED, weight="bold")
         sheet.y += sheet.text(text, 22, sheet.y, WIDTH - 22, size=14, lines=4, color=color) + 2
+    if found := prompt.turn.result.memories if prompt.turn.result else ():
+        names = ", ".join(f"#{memory}" for memory in found)
+        sheet.rectangle(Box(1, sheet.y + 3, 10, 8), **FOUND)
+        sheet.y += sheet.text(f"found by the call: {names}", 22, sheet.y, WIDTH - 22, color=MUTED)
     looks = [look for look in explanation.looks if look.weights]
     if looks or image:
         draw_looks(sheet, looks, image, boxes)
     for stage, weights in explanation.memories.items():
         if weights and prompt.dialog.album:
-            _draw_memories(sheet, stage, weights, prompt.dialog.album, photos)
+            _draw_memories(sheet, stage, weights, prompt.dialog.album, photos, found)
     if explanation.history and (prompt.round or prompt.dialog.caption):
         _draw_history(sheet, explanation.history, prompt)
     return sheet.render()
@@ -69,7 +78,8 @@ def _draw_memories(
     stage: str,
     weights: Mapping[int, float],
     album: Album,
-    photos: Mapping[int, Image.Image],
+    photos: Mapping[int, ImageSource],
+    found: Sequence[int],
 ) -> None:
     in_order = [weights.get(memory.id, 0) for memory in album.memories]
     drawn = sorted(nlargest(MOST_MEMORIES, range(len(in_order)), key=in_order.__getitem__))
@@ -85,14 +95,16 @@ def _draw_memories(
         sheet.line(bar, (card.x + card.width / 2, card.y - 1))
         bottom = _draw_memory(sheet, memory, in_order[position], photos.get(memory.id), card)
         sheet.y = max(sheet.y, bottom)
+        if memory.id in found:
+            sheet.rectangle(card, **FOUND)
 
 
 def _draw_memory(
-    sheet: Sheet, memory: Memory, weight: float, photo: Image.Image | None, card: Box
+    sheet: Sheet, memory: Memory, weight: float, photo: ImageSource | None, card: Box
 ) -> float:
     """Gives where it ends."""
     if photo:
-        sheet.picture(ImageOps.fit(photo.convert("RGB"), card.pixels), card)
+        sheet.picture(ImageOps.pad(read_image(photo), card.pixels, color=FAINT), card)
     else:
         sheet.rectangle(card, facecolor=FAINT)
     y = card.y + card.height + 3

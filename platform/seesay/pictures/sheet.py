@@ -13,8 +13,9 @@ from seesay.pictures.text import font_for, wrap
 WIDTH, MARGIN, GAP = 680, 20, 10
 PIXELS_A_POINT = 2
 LINE_HEIGHT = 1.4
+HINTING = 1.02  # letters fitted to pixels run a little wider than they measure
 INK, MUTED, RULE, FAINT = "#1b2027", "#5d6773", "#b9c0ca", "#e6e9ed"
-BLUE, ORANGE = "#2563c4", "#ffb020"
+BLUE, ORANGE = "#2563c4", "#f08c00"
 
 
 class Box(NamedTuple):
@@ -35,7 +36,7 @@ class Sheet:
         self._axes = self._figure.add_axes((0, 0, 1, 1))
         self._axes.set_axis_off()
 
-    def heading(self, title: str, note: str) -> None:
+    def heading(self, title: str, note: str = "") -> None:
         self.y += GAP
         self.line((0, self.y), (WIDTH, self.y))
         self.y += GAP
@@ -56,7 +57,7 @@ class Sheet:
         align: str = "left",
     ) -> float:
         """Gives the height that it took."""
-        wrapped = wrap(text, width, size, lines, weight)
+        wrapped = wrap(text, width / HINTING, size, lines, weight)
         for number, line in enumerate(wrapped):
             baseline = y + size * (1 + number * LINE_HEIGHT)
             look = {"font": font_for(line, size, weight), "color": color, "ha": align}
@@ -80,6 +81,7 @@ class Sheet:
         bottom = box.y + box.height
         tops = bottom - box.height * np.divide(weights, max(weights) or 1)
         # The outline keeps one bar among thousands visible.
+        self.line((box.x, bottom), (box.x + box.width, bottom))
         self._axes.stairs(tops, edges, baseline=bottom, fill=True, color=BLUE, linewidth=0.6)
 
     def render(self) -> Image.Image:

@@ -14,7 +14,7 @@ MOST_CHARACTERS_A_LINE = 200
 
 def font_for(text: str, size: float, weight: str = "normal") -> FontProperties:
     families = dict.fromkeys([FIRST_FONT, *filter(None, map(_family_with, text))])
-    return FontProperties(list(families), size=size, weight=weight)
+    return FontProperties(family=list(families), size=size, weight=weight)
 
 
 def wrap(text: str, width: float, size: float, lines: int = 1, weight: str = "normal") -> list[str]:
@@ -68,6 +68,5 @@ def _families() -> list[str]:
 
 @cache
 def _characters(family: str) -> frozenset[int]:
-    return frozenset(
-        font_manager.get_font(font_manager.findfont(FontProperties([family]))).get_charmap()
-    )
+    file = font_manager.findfont(FontProperties(family=[family]))
+    return frozenset(font_manager.get_font(file).get_charmap())
