@@ -119,8 +119,9 @@ def test_it_overfits_a_few_dialogs(settings):
     dialogs = CORPUS.dialogs[:3]
     prompts = [prompt for dialog in dialogs for prompt in model.examples(dialog)]
     engine, batch = PlainEngine(model, OptimizerConfig()), model.collate(dialogs)
-    for _ in range(50):
-        train_step(engine, batch, rate=0.01)
+    losses = [train_step(engine, batch, rate=0.01).loss for _ in range(60)]
+    least = 0.637 if model.config.objective == "relevance" else 0  # the entropy of 2/3 and 1/3
+    assert losses[0] > least + 0.3 and losses[-1] < least + 0.1
     for prompt, scores in zip(prompts, scores_of(model.eval(), prompts), strict=True):
         turn = prompt.turn
         wanted = torch.eye(len(turn.options))[turn.answer_index]

@@ -23,8 +23,8 @@ def glove_embedding(url: str, words: Sequence[str], width: int) -> Tensor:
                 # Our words are in lower case, and a cased file may have that spelling further down.
                 if place is not None and (place not in found or word == words[place]):
                     found[place] = _vector(line, numbers)
-    except (OSError, EOFError, ValueError) as error:
-        raise SeesayError(f"model.glove: {url}: {getattr(error, 'strerror', error)}") from error
+    except Exception as error:  # each file system and each compression has errors of its own
+        raise SeesayError(f"model.glove: {url}: {error}") from error
     if not found:
         raise SeesayError(f"model.glove: {url} has none of the training data's words")
     print(f"{url} has {len(found)} of the vocabulary's {len(words)} words", file=sys.stderr)
