@@ -38,4 +38,4 @@ seed: 0
 workers: 1
 zero: 0
 precision: fp32
-checkpoint_every: 1000
+checkpoint_every: 50
