@@ -1,3 +1,4 @@
+import base64
 import json
 
 import numpy as np
@@ -68,3 +69,10 @@ def photo_dialogs(folder, pictures, dialogs):
         noise(number).save(folder / f"{number}.png")
     records = [record(f"a.{n}", f"{n % pictures}.png") for n in range(dialogs)]
     return write_lines(folder / "dialogs.jsonl", records)
+
+
+def tsv_line(image_id, rows, corners=None):
+    """Bottom-up attention's features of a picture of 640×480."""
+    parts = np.zeros((len(rows), 4)) if corners is None else corners, rows
+    cells = [base64.b64encode(np.asarray(part, "<f4").tobytes()).decode() for part in parts]
+    return "\t".join([str(image_id), "640", "480", str(len(rows)), *cells])

@@ -46,7 +46,25 @@ def test_regions_are_the_most_confident_detections_in_order(photo):
     [objects] = processor.post_process_object_detection(found, threshold=0)
     best = objects["scores"].argsort(descending=True)[:36]
     assert model.config.id2label[int(objects["labels"][best[0]])] in ("cake", "fork")
-    close(extractor("regions,size=320")([photo])[0]["regions"], found.last_hidden_state[0, best])
+    detector = extractor("regions,size=320")
+    close(detector([photo])[0]["regions"], found.last_hidden_state[0, best])
+    corners = objects["boxes"][best].clamp(0, 1).numpy(force=True)
+    np.testing.assert_allclose(detector.boxes(photo)["regions"], corners, atol=1e-3)
+
+
+def test_a_cells_box_holds_the_pixels_that_make_its_row(tiny_vit):
+    vit, picture = extractor(f"patches={tiny_vit},layer=1", f"cls={tiny_vit},layer=1"), noise(0)
+    boxes = vit.boxes(b"never decoded")
+    assert boxes["cls"].tolist() == [[0, 0, 1, 1]]
+    for row, box in enumerate(boxes["patches"]):
+        painted = picture.copy()
+        painted.paste("red", tuple(np.rint(box * (2 * picture.size)).astype(int)))
+        before, after = (features["patches"] for features in vit([picture, painted]))
+        assert np.abs(after - before).sum(1).argmax() == row
+
+
+def test_a_model_that_reads_only_text_extracts_nothing():
+    assert (Extractor({})([noise(0)]), Extractor({}).boxes(noise(0))) == ([{}], {})
 
 
 def test_a_vgg19_gives_its_last_grid_in_reading_order(tmp_path):

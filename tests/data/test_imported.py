@@ -1,12 +1,11 @@
-import base64
-
 import h5py
 import numpy as np
 import pytest
 
 from seesay.errors import SeesayError
 from seesay.vision import Extractor
-from tests.data.helpers import LFS_POINTER, record, write_lines
+from seesay.vision.imported import open_feature_file
+from tests.data.helpers import LFS_POINTER, record, tsv_line, write_lines
 
 
 @pytest.fixture
@@ -17,11 +16,6 @@ def dialogs(tmp_path):
 
 def random(*shape):
     return np.random.default_rng(0).normal(size=shape).astype(np.float32)
-
-
-def tsv_line(image_id, rows):
-    cells = [base64.b64encode(part.tobytes()).decode() for part in (random(len(rows), 4), rows)]
-    return "\t".join([str(image_id), "640", "480", str(len(rows)), *cells])
 
 
 @pytest.mark.parametrize("key", ["image_id", "image_ids"])
@@ -49,11 +43,14 @@ def test_hdf5(tmp_path, prepared, dialogs, key, shape, grid, as_rows):
 @pytest.mark.parametrize(("start", "end"), [("", "\n"), ("\ufeff", "\r\n\r\n")])
 def test_tsv_with_any_number_of_boxes(tmp_path, prepared, dialogs, start, end):
     few, many = random(10, 8), random(36, 8)
-    text = start + end.join([tsv_line(7, few), tsv_line(42, many), tsv_line(7, few), ""])
+    boxed = tsv_line(7, few, [[64, 120, 320, 500]] * 10)
+    text = start + end.join([boxed, tsv_line(42, many), boxed, ""])
     (tmp_path / "f.tsv").write_bytes(text.encode())
     shards = prepared("jsonl", dialogs=dialogs, features=[f"regions={tmp_path}/f.tsv"])
     for dialog, expected in zip(shards, [many, few], strict=True):
         np.testing.assert_array_equal(dialog.features["regions"], expected.astype("f2"))
+    boxes = open_feature_file(tmp_path / "f.tsv").boxes("7.png")
+    np.testing.assert_allclose(boxes, [[0.1, 0.25, 0.5, 1]] * 10)
 
 
 @pytest.mark.parametrize(

@@ -32,11 +32,7 @@ class FeatureFile(ABC):
         return FeatureSpec(self.width, self.grid, {"name": "imported"})
 
     def rows(self, picture: str) -> np.ndarray:
-        stem = PurePosixPath(picture).stem
-        ids = (picture, stem, *re.findall(r"(?<=_)\d{12}$", stem))
-        places = next(filter(None, (self._places.get(_plain(i)) for i in ids)), None)
-        if places is None:
-            raise SeesayError(f"{self.path} has no features for image {picture}")
+        places = self._find(picture)
         try:
             rows, *repeats = map(self._read, places)
             if not all(np.array_equal(rows, repeat) for repeat in repeats):
@@ -46,6 +42,18 @@ class FeatureFile(ABC):
         except (ValueError, OSError) as error:
             raise SeesayError(f"{self.path}, image {picture}: {error}") from error
         return rows.astype(np.float16)
+
+    def boxes(self, picture: str) -> np.ndarray | None:
+        """Where the file says that the rows lie, in the form of `Extractor.boxes`."""
+        return None
+
+    def _find(self, picture: str) -> list[int]:
+        stem = PurePosixPath(picture).stem
+        ids = (picture, stem, *re.findall(r"(?<=_)\d{12}$", stem))
+        places = next(filter(None, (self._places.get(_plain(i)) for i in ids)), None)
+        if places is None:
+            raise SeesayError(f"{self.path} has no features for image {picture}")
+        return places
 
     @abstractmethod
     def _read(self, place: int) -> np.ndarray:
@@ -91,18 +99,32 @@ class TsvFile(FeatureFile):
         super().__init__(path, ids)
         self.width = self._parse(ids[0][1]).shape[1]
 
+    def boxes(self, picture: str) -> np.ndarray:
+        try:
+            _, width, height, count, corners, _ = self._cells(self._find(picture)[0])
+            pixels = np.frombuffer(base64.b64decode(corners), "<f4").reshape(int(count), 4)
+            if not (float(width) > 0 and float(height) > 0 and np.isfinite(pixels).all()):
+                raise ValueError("a size is not above 0, or a corner is not finite")
+        except ValueError as error:
+            raise SeesayError(f"{self.path}, the boxes of image {picture}: {error}") from error
+        return (pixels / (2 * [float(width), float(height)])).clip(0, 1)
+
     def _read(self, place: int) -> np.ndarray:
         rows = self._parse(place)
         if rows.shape[1] != self.width:
             raise ValueError(f"its features are {rows.shape[1]} wide, not {self.width}")
         return rows
 
-    def _parse(self, offset: int) -> np.ndarray:
+    def _cells(self, offset: int) -> list[bytes]:
         with self.path.open("rb") as file:
             file.seek(offset)
             cells = file.readline().strip().split(b"\t")
         if len(cells) != len(self.COLUMNS):
             raise ValueError(f"a line has {len(cells)} columns, not {', '.join(self.COLUMNS)}")
+        return cells
+
+    def _parse(self, offset: int) -> np.ndarray:
+        cells = self._cells(offset)
         boxes, data = int(cells[3]), base64.b64decode(cells[5], validate=True)
         if boxes < 1 or not data or len(data) % (4 * boxes):
             raise ValueError(f"{len(data)} bytes of features do not fill {boxes} boxes")
@@ -121,6 +143,8 @@ def is_feature_file(source: str) -> bool:
 
 
 def open_feature_file(path: Path) -> FeatureFile:
+    if not is_feature_file(path.name):
+        raise SeesayError(f"{path} is no file of features, which ends in {', '.join(FILE_TYPES)}")
     try:
         with path.open("rb") as file:
             refuse_pointer(path, file.read(64))
