@@ -1,35 +1,80 @@
-"""answer a question about a picture, or chat about it"""
+"""answer a question about a picture or an album, or chat about it"""
 
 import sys
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
+from pathlib import Path
+
+FIGURE_TYPES = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model folder")
-    parser.add_argument("image", metavar="IMAGE", help="a picture file")
-    parser.add_argument("question", metavar="QUESTION", nargs="?", help="without one, a chat")
-    parser.add_argument("--caption", default="", help="a sentence that describes the picture")
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a model folder")
+    add("image", metavar="IMAGE", help="a picture, an album's graph (.json), or - for neither")
+    add("question", metavar="QUESTION", nargs="?", help="without one, a chat")
+    add("--caption", default="", metavar="TEXT", help="a sentence that describes the picture")
+    add(
+        "--turn",
+        nargs=2,
+        action="append",
+        default=[],
+        metavar=("QUESTION", "ANSWER"),
+        help="an earlier turn; repeat it, oldest first",
+    )
+    add("--options", nargs="+", metavar="ANSWER", help="rank these in place of writing an answer")
+    add("--explain", type=_figure, metavar="FILE", help="draw what the latest answer attended to")
+    add("--precision", choices=["auto", "fp32", "bf16", "int8"], default="auto")
+    add(
+        "--features",
+        type=_named_file,
+        action="append",
+        default=[],
+        metavar="NAME=FILE",
+        help="for a model trained on imported features: the file that holds those of IMAGE",
+    )
+
+    add = parser.add_argument_group("an album").add_argument
+    add("--images", action="append", default=[], metavar="FOLDER", help="of its photos")
+    add("--graph-id", metavar="ID", help="which graph, if the file holds several")
+
+    add = parser.add_argument_group("writing answers").add_argument
+    add("--beams", type=int, default=1, metavar="N", help="for beam search (default: 1, greedy)")
+    add("--temperature", type=float, default=0.0, metavar="T", help="above 0, sample (default: 0)")
+    add("--top-p", type=float, default=1.0, metavar="P", help="for nucleus sampling (default: 1)")
+    add("--seed", type=int, metavar="N", help="for sampling")
+    add("--max-tokens", type=int, metavar="N", help="of an answer (default: 64; 160 for an album)")
 
 
 def run(args: Namespace) -> None:
-    import seesay
-    from seesay.vision import read_image
+    from seesay_cli.chat import Chat
 
-    image = read_image(args.image)
-    model = seesay.load(args.model)
-    history: list[tuple[str, str]] = []
+    chat = Chat(args)
     for question in _typed_questions() if args.question is None else [args.question]:
-        answer = model.answer(image, question, history, args.caption)
-        print(answer, flush=True)
-        history.append((question, answer))
+        chat.ask(question)
+
+
+def _figure(name: str) -> Path:
+    path = Path(name)
+    if path.suffix.lower() not in FIGURE_TYPES:
+        raise ArgumentTypeError(f"{name} must end in one of {', '.join(FIGURE_TYPES)}")
+    if not path.parent.is_dir():
+        raise ArgumentTypeError(f"there is no folder {path.parent}")
+    return path
+
+
+def _named_file(text: str) -> tuple[str, str]:
+    name, _, file = text.partition("=")
+    if not file:
+        raise ArgumentTypeError(f"{text} is not NAME=FILE, such as regions=val.h5")
+    return name, file
 
 
 def _typed_questions() -> Iterator[str]:
     if interactive := sys.stdin.isatty():
         import readline  # noqa: F401  (gives `input` line editing)
 
-        print("Ask about the picture. Ctrl-D ends the chat.")
+        print("Ask a question. Ctrl-D ends the chat.")
     while True:
         try:
             line = input("> " if interactive else "")

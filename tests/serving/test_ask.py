@@ -150,6 +150,7 @@ def test_a_chat_about_an_album_prints_and_keeps_calls_and_memories(
     [
         ("{picture} --explain {picture}", "would overwrite the picture"),
         ("{picture} --beams 0", "beams must be"),
+        ("{picture} --beams 2 --options a b", "ranked, not written"),
         ("{picture} --images .", "go with an album"),
         ("{picture} --features grid=f.h5", "no imported features"),
         ("{albums}/graphs.json --graph-id test-0", "takes no memory graph"),

@@ -32,7 +32,8 @@ class Box(NamedTuple):
 class Sheet:
     def __init__(self) -> None:
         self.y = 0.0  # all above is taken
-        self._figure = Figure(dpi=72 * PIXELS_A_POINT, facecolor="white", layout="none")
+        self._figure = Figure(dpi=72 * PIXELS_A_POINT, facecolor="white")
+        self._figure.set_layout_engine("none")
         self._axes = self._figure.add_axes((0, 0, 1, 1))
         self._axes.set_axis_off()
 
@@ -65,7 +66,8 @@ class Sheet:
         return len(wrapped) * size * LINE_HEIGHT
 
     def rectangle(self, box: Box, **look: Any) -> None:
-        self._axes.add_artist(Rectangle(box[:2], *box[2:], **{"linewidth": 0} | look))
+        look.setdefault("linewidth", 0)
+        self._axes.add_artist(Rectangle((box.x, box.y), box.width, box.height, **look))
 
     def line(self, start: tuple[float, float], end: tuple[float, float]) -> None:
         self._axes.plot(*zip(start, end, strict=True), color=RULE, linewidth=0.6)
@@ -81,8 +83,7 @@ class Sheet:
         bottom = box.y + box.height
         tops = bottom - box.height * np.divide(weights, max(weights) or 1)
         # The outline keeps one bar among thousands visible.
-        self.line((box.x, bottom), (box.x + box.width, bottom))
-        self._axes.stairs(tops, edges, baseline=bottom, fill=True, color=BLUE, linewidth=0.6)
+        self._axes.stairs(tops, edges, baseline=bottom, fill=True, fc=BLUE, ec=BLUE, lw=0.4)
 
     def render(self) -> Image.Image:
         self._figure.set_size_inches((WIDTH + 2 * MARGIN) / 72, round(self.y + 2 * MARGIN) / 72)
