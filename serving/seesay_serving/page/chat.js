@@ -23,9 +23,9 @@ async function open(file) {
   } catch {
     return notify(`This browser cannot read ${file.name} as a picture. Try JPEG or PNG.`);
   }
+  if (!$("#photo").hidden) $("#caption").value = ""; // it described the last photo
   $("#choose").hidden = true;
   $("#photo").hidden = $("#change").hidden = false;
-  $("#caption").value = "";
   restart();
 }
 
@@ -52,7 +52,7 @@ async function ask(question) {
     const number = turns.push({ question, reply, row }) - 1;
     keepAtEnd(() => {
       answer.textContent = reply.answer;
-      $(".note", row).textContent = droppedNote(reply.dropped_turns);
+      $(".note", row).textContent = notes(reply);
       select(number);
     });
     answer.onclick = () => select(number);
@@ -61,7 +61,7 @@ async function ask(question) {
   } catch (error) {
     row.remove();
     $("#question").value ||= question;
-    if (!asking.signal.aborted) notify(`Not answered: ${error.message}`);
+    if (!asking.signal.aborted) notify(`Not answered (${error.message})`);
   } finally {
     setAsking(null);
   }
@@ -97,9 +97,10 @@ function setAsking(controller) {
   $("#stop").hidden = !asking;
 }
 
-function droppedNote(count) {
-  if (!count) return "";
-  return `The model had no room for the oldest ${count === 1 ? "turn" : `${count} turns`}.`;
+function notes({ dropped_turns: dropped, cut_short: cutShort }) {
+  const oldest = dropped === 1 ? "turn" : `${dropped} turns`;
+  const noRoom = dropped ? `The model had no room for the oldest ${oldest}. ` : "";
+  return noRoom + (cutShort ? "The answer was cut at the length limit." : "");
 }
 
 /** Shows what answer `number` attended to, or nothing for -1. */
@@ -126,7 +127,7 @@ function showLooks(looks) {
   const choices = views.map((look, number) => {
     const choice = copyOf("#look");
     paint($("canvas", choice), photo, THUMBNAIL_SIZE, look);
-    $("span", choice).textContent = look?.stage ?? "photo";
+    $(".stage", choice).textContent = look?.stage ?? "photo";
     $("small", choice).textContent = look ? `peak ${percent(Math.max(...look.weights))}` : "";
     $("input", choice).checked = views[enlarged] === look;
     $("input", choice).onchange = () => {
@@ -172,7 +173,11 @@ $("#file").onchange = (event) => {
   take(event, event.target.files);
   event.target.value = ""; // so that the same file can be chosen again
 };
-document.addEventListener("paste", (event) => take(event, event.clipboardData.files));
+document.addEventListener("paste", (event) => {
+  const { types, files } = event.clipboardData;
+  // Office programs copy a picture of their text along with it.
+  if (!(types.includes("text/plain") && types.includes("text/html"))) take(event, files);
+});
 document.addEventListener("dragover", (event) => {
   if (!event.dataTransfer.types.includes("Files")) return;
   event.preventDefault();

@@ -3,7 +3,10 @@
 const MOST_PIXELS = 2e6; // the photo travels with each question, and models see far fewer
 const MOST_LOSSLESS_PIXELS = 5e5;
 const MOST_ASPECT = 3;
-const VIRIDIS = [[68, 1, 84], [59, 82, 139], [33, 145, 140], [94, 201, 98], [253, 231, 37]];
+const VIRIDIS = [
+  [68, 1, 84], [71, 44, 123], [58, 82, 139], [44, 114, 142], [32, 144, 140],
+  [40, 174, 127], [94, 201, 97], [173, 220, 48], [253, 231, 36],
+];
 const HEAT_OPACITY = 0.6;
 
 /** The server gets the very pixels that are shown: upright, opaque, and without metadata. */
