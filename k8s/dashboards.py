@@ -210,7 +210,7 @@ def training() -> Json:
             of("restarts_total"),
         ),
     ]
-    panels = [panel(*words, {"{{run}}": query}) for *words, query in graphs]
+    panels = [panel(title, unit, text, {"{{run}}": query}) for title, unit, text, query in graphs]
     validation = {"{{run}} {{metric}}": of("validation", "run, metric")}
     description = "The latest scores. Empty if the job has no `validation` section."
     panels.insert(1, panel("Validation", "none", description, validation))

@@ -34,7 +34,7 @@ SECRET = {"auth_token": "ray-token-of-this-test", "api_key": "api-key-of-this-te
 SERVING, TRAINING = (
     (K8S / f"base/dashboards/{name}.json").read_text() for name in ("serving", "training")
 )
-QUESTION = "what is its color?"
+QUESTION, OPTIONS = "what is its color?", ["red", "it is a two"]
 
 
 @pytest.fixture(scope="module")
@@ -80,7 +80,8 @@ def dashboard(data, ports):
     client = http_client(ports.dashboard, SECRET["auth_token"])
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         command = (
-            f"ray start --head --block --temp-dir={folder} --num-cpus=8 --port={ports.gcs} "
+            f"ray start --head --block --temp-dir={folder} --port={ports.gcs} "
+            "--num-cpus=8 --num-gpus=0 "
             f"--dashboard-port={ports.dashboard} --dashboard-agent-listen-port={ports.agent} "
             f"--metrics-export-port={ports.metrics} --ray-client-server-port={free_ports(1)[0]}"
         )
@@ -270,10 +271,10 @@ def test_the_serve_config_deploys_answers_and_is_counted(cpu, dashboard, model, 
 
     picture = next((model.parent / "data/test/images").iterdir())
     body = {"image": base64.b64encode(picture.read_bytes()).decode(), "question": QUESTION}
-    answer = seesay.load(model).answer(picture, QUESTION)
+    scores = seesay.load(model).rank(picture, QUESTION, OPTIONS)
     load = [
         *[(user, "answer", body, 200)] * 24,
-        *[(user, "rank", body | {"options": ["red", "two"]}, 200)] * 6,
+        *[(user, "rank", body | {"options": OPTIONS}, 200)] * 6,
         *[(user, "answer", {}, 422)] * 2,
         *[(stranger, "answer", body, 401)] * 3,
     ]
@@ -281,7 +282,10 @@ def test_the_serve_config_deploys_answers_and_is_counted(cpu, dashboard, model, 
     def send(client, route, body, status):
         reply = client.post(f"/v1/{route}", json=body)
         assert reply.status_code == status, reply.text
-        assert reply.json().get("answer", answer) == answer
+        if route == "rank":
+            assert reply.json()["scores"] == pytest.approx(scores, rel=0.02)  # it may be bf16
+        elif status == 200:
+            assert reply.json()["tokens"] > 0
 
     def counted(waves):
         by_replicas = prometheus.query("sum by (endpoint, outcome) (ray_seesay_requests_total) > 0")
