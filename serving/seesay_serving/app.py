@@ -1,5 +1,6 @@
 """The Ray Serve application: `serve run seesay_serving.app:build model=URL`."""
 
+import gc
 from typing import Any, Literal
 
 import ray
@@ -56,6 +57,9 @@ class Replica:
         cache_bytes = settings.cache_mib * 2**20
         assistant = seesay.load(settings.model, None, settings.precision, cache_bytes)
         self.service = Service(assistant, Metrics(), settings.slots, settings.max_requests)
+        # Beside PyTorch's million objects, Python would hardly ever collect finished requests.
+        gc.freeze()
+        gc.collect()
 
     def __serve_build_asgi_app__(self) -> FastAPI:
         return build_api(self.service, self.api_key, self.name)
