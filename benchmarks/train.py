@@ -44,7 +44,6 @@ def _crossmod(options: Options) -> Iterator[Result]:
     tokens = sum(batch.tokens for batch in packed) / count
     flops = tokens * flops_per_token(ours, [packed[count // 2]])
     our_cost = _step_cost(ours, packed, ours.collate(steps[0][:1]), options)
-    del ours
     details = {
         "turns_per_s": round(turns / our_cost.seconds, 2),
         "tokens": round(tokens),

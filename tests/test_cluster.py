@@ -77,3 +77,6 @@ def test_workers_share_the_gpus_or_else_the_cores():
     assert place(3, [{}, {"CPU": 8}, {"CPU": 8}]) == (3, False, 4)
     with pytest.raises(SeesayError, match="workers is 5, but Ray has only 4 GPU"):
         place(5, [head, node])
+    assert place(2, [node], device="cpu") == (2, False, 16)
+    with pytest.raises(SeesayError, match="workers is 1, but Ray has only 0 GPU"):
+        place(None, [head], device="gpu")

@@ -20,7 +20,7 @@ from tests.processes import exposed_ports, family, private_folder, survivors, wa
 from tests.training.runs import assert_same_run, metrics
 
 SEESAY = Path(sys.executable).with_name("seesay")
-LONG = ["steps=400", "checkpoint_every=25", "workers=2", "zero=2", "dropout=0.1"]
+LONG = ["steps=600", "checkpoint_every=25", "workers=2", "zero=2", "dropout=0.1"]
 
 
 class Run:
@@ -110,7 +110,7 @@ def test_a_run_stopped_in_every_way_ends_as_an_undisturbed_one(job_file, ranks, 
         run.train_on(groups=3)
         run.wait_for(lambda: run.scrape()["step"] > run.starts()[-1])
         seen = run.scrape()
-        assert (seen["restarts_total"], seen["steps"]) == (2, 400)
+        assert (seen["restarts_total"], seen["steps"]) == (2, 600)
         assert min(seen[name] for name in ("loss", "tokens_per_second", "memory_bytes")) > 0
         for process in family(driver.pid):  # as Slurm and systemd do
             with suppress(psutil.NoSuchProcess):

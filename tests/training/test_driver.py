@@ -1,8 +1,10 @@
 """Real runs, on one private Ray."""
 
 import pytest
+import ray
+from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 
-from seesay.cluster import connect
+from seesay.cluster import connect, place
 from seesay.errors import SeesayError
 from seesay.training.driver import train
 from seesay.training.job import read_job
@@ -57,3 +59,13 @@ def test_a_loss_that_is_not_finite_is_not_tried_again(job_file, tmp_path, capsys
 def test_a_job_that_needs_gpus_does_not_fall_back_on_cores(job_file, tmp_path):
     with pytest.raises(SeesayError, match=r"workers is 99, but Ray has only \d GPU"):
         train(read_job(job_file, [f"output={tmp_path}", "device=gpu", "workers=99"]))
+
+
+def test_gpus_that_the_autoscaler_could_add_count():
+    """The last test on this cluster, which from here on takes itself for one that can grow."""
+    group = NodeGroupConfig(name="gpus", resources={"CPU": 8, "GPU": 4}, max_count=8)
+    config = ClusterConfig(node_group_configs=[group]).SerializeToString()
+    ray._private.worker.global_worker.gcs_client.report_cluster_config(config)
+    assert place(32)[:2] == (32, True)
+    with pytest.raises(SeesayError, match="workers is 33, but Ray has only 32 GPU"):
+        place(33)

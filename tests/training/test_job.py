@@ -56,6 +56,10 @@ def test_a_file_saved_on_windows_is_the_same_job(file, encoding):
         ("steps", "not key=value"),
         ("steps.first=1", "steps has no keys"),
         ("steps=[", "not valid YAML"),
+        ("validation.evry=5", "unknown key validation.evry; did you mean validation.every"),
+        ("validation.every=5", "validation.data is missing"),
+        ("offload_optimizer=true", "needs zero to be 1, 2 or 3"),
+        ("metrics_port=70000", "metrics_port is 70000"),
         ("prepare={task: mnist-dialog, gird: 2}", "gird"),
     ],
 )

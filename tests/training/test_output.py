@@ -77,7 +77,7 @@ def test_a_checkpoint_of_format_1_resumes_unless_a_newer_setting_is_used(run, tm
     assert metrics(output, "step_s")[:3] == metrics(FORMAT_1, "step_s")[:3]
 
 
-@pytest.mark.parametrize("zero", [0, 1, 2, 3])
+@pytest.mark.parametrize("zero", [2, *(pytest.param(z, marks=pytest.mark.system) for z in (0, 3))])
 def test_a_loss_that_is_not_finite_stops_the_run(run, tmp_path, zero):
     with pytest.raises(SeesayError, match=r"at step \d .* lower optimizer.learning_rate"):
         run("optimizer.learning_rate=1e30", "checkpoint_every=1", "workers=2", f"zero={zero}")

@@ -7,7 +7,6 @@ import socket
 import subprocess
 import sys
 import tempfile
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -17,7 +16,7 @@ import pytest
 import seesay
 from seesay.cluster import PRIVATE_ENVIRONMENT
 from seesay.training.job import read_job
-from tests.processes import family, survivors
+from tests.processes import family, survivors, wait_for
 from tests.training.runs import metrics
 
 CHECKOUT = Path(__file__).parents[2]
@@ -84,9 +83,8 @@ def head(tmp_path):
         command = [BIN / "ray", "start", "--head", "--block", f"--temp-dir={folder}", *options]
         with subprocess.Popen(command, cwd=tmp_path, env=environment) as process:
             try:
-                while not any(c.laddr.port == agent for c in psutil.net_connections()):
-                    assert process.poll() is None
-                    time.sleep(0.2)
+                listening = psutil.net_connections
+                wait_for(lambda: any(c.laddr.port == agent for c in listening()), process, 0.2)
                 yield environment | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
             finally:
                 started = family(process.pid)

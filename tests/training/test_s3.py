@@ -5,15 +5,23 @@ import json
 import fsspec
 import pytest
 
+from seesay.errors import SeesayError
 from seesay.models.folder import load_model
-from seesay.training.driver import train
 from seesay.training.job import read_job
+from seesay.training.lease import Lease
 from tests.data.test_s3 import bucket, relay  # noqa: F401
+from tests.training.pool import pool
 from tests.training.runs import plain_run
 
 
+@pytest.fixture
+def train(bucket):  # noqa: F811
+    with pool() as ranks:  # new processes, which know the server's address
+        yield ranks.train
+
+
 @pytest.mark.system
-def test_a_run_resumes_from_an_object_store(bucket, job_file):  # noqa: F811
+def test_a_run_resumes_from_an_object_store(bucket, job_file, train):  # noqa: F811
     fs, local = fsspec.filesystem("s3", use_listings_cache=False), read_job(job_file)
     fs.put(f"{local.data}/", f"{bucket}/shards/", recursive=True)
     job = read_job(job_file, [f"data={bucket}/shards", f"output={bucket}/run"])
@@ -29,3 +37,11 @@ def test_a_run_resumes_from_an_object_store(bucket, job_file):  # noqa: F811
     losses = [json.loads(line)["loss"] for line in lines]
     assert losses == pytest.approx(plain_run(local)[0], abs=1e-5)
     assert model.config == job.model
+
+
+@pytest.mark.system
+def test_the_lease_holds_in_an_object_store_and_makes_no_bucket(bucket):  # noqa: F811
+    with Lease(f"{bucket}/run").held(), pytest.raises(SeesayError, match="another run"):
+        Lease(f"{bucket}/run").held().__enter__()
+    with pytest.raises(SeesayError, match="cannot write"):
+        Lease(f"{bucket}s/run").held().__enter__()

@@ -21,6 +21,11 @@ def test_the_rate_warms_up_and_decays_and_no_step_is_wasted(decay, rates):
     assert [config.rate(step, 5) for step in range(1, 6)] == pytest.approx(rates)
 
 
+def test_a_warm_up_can_start_above_zero_and_the_rate_can_halve():
+    config = OptimizerConfig(8, warmup_steps=2, warmup_from=4, decay="halving", halve_every=3)
+    assert [config.rate(step, 7) for step in range(1, 8)] == [6, 8, 8, 4, 4, 4, 2]
+
+
 def test_the_longest_matching_name_sets_a_parameters_rate():
     model = tiny_raanet(CORPUS)
     factors = {"encoder": 0.5, "encoder.gate": 0.1, "embedding": 0}
@@ -54,6 +59,6 @@ def test_the_step_and_the_models_import_without_the_cluster_stack():
     absent = ["ray", "deepspeed", "pydantic", "msgspec", "webdataset", "timm"]
     code = (
         f"import sys; sys.modules.update(dict.fromkeys({absent})); "
-        "import seesay.training.step, seesay.models.folder"
+        "import seesay.training.step, seesay.training.costs, seesay.models.folder"
     )
     subprocess.run([sys.executable, "-c", code], check=True)

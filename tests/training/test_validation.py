@@ -27,7 +27,7 @@ def loss_of(folder, data):
     return float(model(batch)) / batch.targets
 
 
-@pytest.mark.parametrize("zero", [0, 3])
+@pytest.mark.parametrize("zero", [0, pytest.param(3, marks=pytest.mark.system)])
 def test_validation_counts_each_dialog_once_and_leaves_training_alone(run, held_out, zero):
     settings = "workers=2", f"zero={zero}", "dropout=0.1", "micro_batch_size=1"
     output = run(*settings, f"validation={{data: {held_out}, every: 3}}")
@@ -59,6 +59,7 @@ def with_options(tmp_path):
     return write_shards(tmp_path / "options", corpus)
 
 
+@pytest.mark.system
 @pytest.mark.parametrize(("metric", "best", "zero"), [("mrr", max, 3), ("mean", min, 0)])
 def test_the_tasks_metric_can_choose_the_best(run, with_options, metric, best, zero):
     validation = f"validation={{data: {with_options}, every: 2, metric: {metric}}}"

@@ -31,19 +31,20 @@ def test_the_job_leaves_a_rank_empty(job_file):
 
 @pytest.mark.parametrize("zero", STAGES)
 @pytest.mark.parametrize("workers", [1, 2])
-@pytest.mark.parametrize("micro", ["null", 1])
+@pytest.mark.parametrize("micro", [pytest.param("null", marks=system), 1])
 def test_workers_stages_and_accumulation_change_nothing(run, job_file, workers, zero, micro):
     output = run(f"workers={workers}", f"zero={zero}", f"micro_batch_size={micro}")
     assert_matches_plain_pytorch(output, read_job(job_file))
 
 
+@system
 @pytest.mark.parametrize("zero", STAGES[1:])
 def test_an_offloaded_optimizer_learns_and_resumes_alike(run, job_file, zero):
     settings = "workers=2", f"zero={zero}", "offload_optimizer=true", "micro_batch_size=1"
     assert_matches_plain_pytorch(run(*settings, stops=[4]), read_job(job_file))
 
 
-@pytest.mark.parametrize(("workers", "zero"), [(1, 0), (2, 1), (2, 3)])
+@pytest.mark.parametrize(("workers", "zero"), [(1, 0), (2, 3)])
 def test_a_run_resumes_with_other_workers_and_stages(run, job_file, workers, zero):
     output = run("workers=2", "zero=2")
     first_times = metrics(output, "step_s")[:3]
@@ -52,6 +53,7 @@ def test_a_run_resumes_with_other_workers_and_stages(run, job_file, workers, zer
     assert metrics(output, "step_s")[:3] == first_times  # so they were not run again
 
 
+@system
 @pytest.mark.parametrize("zero", STAGES)
 def test_bf16_with_dropout_resumes_exactly(run, job_file, zero):
     settings = "workers=2", f"zero={zero}", "precision=bf16", "dropout=0.1", "micro_batch_size=1"

@@ -3,6 +3,7 @@
 import signal
 import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -81,29 +82,30 @@ class _Supervisor:
         if first and not self.training:
             raise KeyboardInterrupt  # there is nothing to save
 
+    def _over(self) -> bool:
+        return self.terminated or self.output.finished()
+
     def _latest(self) -> Saved:
         return self.output.last_checkpoint() or self.output.start
 
     def _keep_training(self, placement: Placement) -> None:
-        start, failures = self._latest(), 0
-        while not (self.terminated or self.output.finished()):
-            if (latest := self._latest()).step > start.step:
-                start, failures = latest, 0
+        failures: Counter[int] = Counter()  # by the checkpoint that they threw the run back to
+        while not self._over():
+            start = self._latest()
             self._announce(start, placement)
             try:
                 with self._watching() as board:
                     run_workers(self.output, start, placement, board)
-                if not (self.terminated or self.output.finished()):
+                if not self._over():
                     self.monitor.say("A worker was told to stop. All have saved, and start anew")
                     self.monitor.restarts.inc()
             except NoRoom:
                 self.monitor.say("Ray has found no room for the workers yet")
             except Lost as error:
-                failures = 1 if self._latest().step > start.step else failures + 1
-                start = self._latest()
-                if failures > self.job.max_restarts:
+                failures[step := self._latest().step] += 1
+                if failures[step] > self.job.max_restarts:
                     raise SeesayError(f"training stopped: {error}") from error
-                self.monitor.say(f"Restart {failures} of {self.job.max_restarts}: {error}")
+                self.monitor.say(f"Restart {failures[step]} of {self.job.max_restarts}: {error}")
                 self.monitor.restarts.inc()
             with suppress(SeesayError):  # with too few GPUs left, wait for others to come
                 placement = place(self.job.workers, device="gpu" if placement.on_gpus else "cpu")

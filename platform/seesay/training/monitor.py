@@ -1,5 +1,6 @@
 """Shows a run's news: as a progress line, and to Prometheus."""
 
+import shlex
 import sys
 import time
 from collections.abc import Iterator, Mapping
@@ -56,7 +57,7 @@ class Monitor:
             self.say(f"Metrics are at http://{target}/metrics")
             if Path(self.job.output).is_absolute():
                 config = write_prometheus_config(Path(self.job.output), "seesay-train", [target])
-                self.say(f"To record them: prometheus --config.file={config}")
+                self.say(f"To record them: prometheus --config.file={shlex.quote(str(config))}")
             yield
         finally:
             self.end_line()

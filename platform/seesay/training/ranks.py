@@ -12,6 +12,7 @@ import uuid
 from datetime import timedelta
 from typing import TYPE_CHECKING, Any
 
+import psutil
 import ray
 import ray.train
 from ray.train.backend import Backend, BackendConfig
@@ -61,6 +62,10 @@ def join() -> "torch.device":
         os.environ.update(GLOO_SOCKET_IFNAME="lo", NCCL_SOCKET_IFNAME="lo")
         store = _file_store(ranks)
     else:
+        # gloo would go by the host's name, which on Debian stands for a loopback address.
+        for interface, addresses in psutil.net_if_addrs().items():
+            if host in (address.address for address in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
         store = _tcp_store(host, rank, ranks)
     # For DeepSpeed, which takes LOCAL_RANK for the device's index.
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(device.index or 0))

@@ -16,6 +16,8 @@ from torch import distributed
 
 from seesay.cluster import Placement, draining_nodes
 from seesay.errors import SeesayError
+from seesay.shards.manifest import FINISHED
+from seesay.shards.store import Store
 from seesay.training import ranks
 from seesay.training.board import Board
 from seesay.training.output import Output, Saved
@@ -68,19 +70,26 @@ def run_workers(output: Output, start: Saved, placement: Placement, board: Board
             if isinstance(error.controller_failure, WorkerGroupStartupTimeoutError):
                 raise NoRoom from error
             if "Unable to set up cluster storage" in str(error):
-                raise SeesayError(
-                    f"not every node sees {output.job.output}: for output and data, "
-                    "name a folder that they share, or a URL such as s3://bucket/run"
-                ) from error
+                raise _not_shared(output.job.output) from error
             raise Lost(str(error.controller_failure).strip().partition("\n")[0]) from error
         finally:
             with suppress(OSError):
                 output.remove(RAY_TRAIN_FOLDER)
 
 
+def _not_shared(url: str) -> SeesayError:
+    return SeesayError(
+        f"not every node sees {url}: name a folder that they share, or a URL such as s3://..."
+    )
+
+
 def _work(output: Output, start: Saved, threads: int, board: Board) -> None:
     torch.set_num_threads(threads)
     try:
+        job = output.job
+        for url in filter(None, (job.data, job.validation.data if job.validation else None)):
+            if Store(url).size(FINISHED) is None:  # the driver has read it
+                raise _not_shared(url)
         device = ranks.join()
         from seesay.training.loop import Loop  # DeepSpeed picks its accelerator when it is imported
 
