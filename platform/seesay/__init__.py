@@ -25,9 +25,10 @@ def load(
     """
     from seesay.assistant import Assistant
     from seesay.inference.precision import for_inference
-    from seesay.models.folder import load_model
+    from seesay.models.folder import opened_model
 
-    return Assistant(for_inference(load_model(url, device), precision), cache_bytes)
+    with opened_model(url, device) as (model, folder):
+        return Assistant(for_inference(model, precision), cache_bytes, folder)
 
 
 def load_album(

@@ -8,7 +8,7 @@ from importlib import import_module
 from seesay.errors import SeesayError
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`.
-COMMANDS = ["demo", "prepare", "inspect", "train", "evaluate", "score", "ask", "serve"]
+COMMANDS = ["demo", "prepare", "inspect", "train", "evaluate", "score", "ask", "serve", "bundle"]
 
 
 def build_parser() -> argparse.ArgumentParser:

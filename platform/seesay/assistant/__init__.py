@@ -1,6 +1,7 @@
 """A trained model that takes pictures and text."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from PIL.Image import Image
@@ -25,9 +26,11 @@ class Assistant:
     """Every `image` is a path, bytes or a PIL image; or features by name; or an album from
     `seesay.load_album`. A model that reads only text needs none."""
 
-    def __init__(self, model: DialogModel, cache_bytes: int = CACHE_BYTES) -> None:
+    def __init__(
+        self, model: DialogModel, cache_bytes: int = CACHE_BYTES, folder: Path | None = None
+    ) -> None:
         self.model = model
-        self.sight = Sight(model, cache_bytes)
+        self.sight = Sight(model, cache_bytes, folder)
         self.extractor = self.sight.extractor
 
     def answer(

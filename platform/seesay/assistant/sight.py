@@ -1,6 +1,7 @@
 """From the subject of a dialog to the features that one model reads."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,14 +18,14 @@ MAX_ROWS = 1024  # of a picture's features that lie on no grid, such as a detect
 
 
 class Sight:
-    def __init__(self, model: DialogModel, cache_bytes: int) -> None:
+    def __init__(self, model: DialogModel, cache_bytes: int, folder: Path | None) -> None:
         self.specs, self.albums = model.features, model.protocol is not None
         self.imported = [
             name
             for name, spec in self.specs.items()
             if spec.extractor.get("output") not in BACKBONES
         ]
-        self.extractor = Extractor({} if self.imported else self.specs, model.device)
+        self.extractor = Extractor({} if self.imported else self.specs, model.device, folder)
         self.cache = FeatureCache(self._extract, self.extractor.batch_size, cache_bytes)
 
     def must_extract(self, subject: Subject) -> bool:

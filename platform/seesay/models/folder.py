@@ -36,6 +36,15 @@ def save_model(model: DialogModel, url: str | Path) -> None:
 
 def load_model(url: str | Path, device: torch.device | str | None = None) -> DialogModel:
     """The model at `url` in eval mode, on `device`: by default the GPU, if there is one."""
+    with opened_model(url, device) as (model, _):
+        return model
+
+
+@contextmanager
+def opened_model(
+    url: str | Path, device: torch.device | str | None
+) -> Iterator[tuple[DialogModel, Path]]:
+    """The model, and for the time being its files as a local folder."""
     record = read_config(url)
     kind = MODELS[record["model"]]
     with reading(url) as folder:
@@ -50,7 +59,7 @@ def load_model(url: str | Path, device: torch.device | str | None = None) -> Dia
         except Exception as error:  # the tokenizers library raises nothing narrower
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
             raise SeesayError(f"{url}: the model folder is damaged ({cause})") from error
-    return model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval()
+        yield model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval(), folder
 
 
 def read_config(url: str | Path) -> dict[str, Any]:

@@ -106,6 +106,11 @@ def resolve_revision(name: str) -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in weights)).hexdigest()
 
 
+def check_unchanged(recipe: Recipe) -> None:
+    if Path(recipe.name).is_dir() and resolve_revision(recipe.name) != recipe.revision:
+        raise ValueError("its weights have changed since the features were made")
+
+
 def read_json(name: str, revision: str, file: str) -> dict[str, Any]:
     path = Path(name, file) if Path(name).is_dir() else _download(name, revision, file)
     return json.loads(path.read_bytes())

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
 import msgspec
@@ -13,7 +14,8 @@ from torch import Tensor, nn
 
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
-from seesay.vision.backbones import BACKBONES, Recipe, loading, resolve_revision
+from seesay.vision.backbones import BACKBONES, Recipe, check_unchanged, loading
+from seesay.vision.bundle import bundled_copy
 from seesay.vision.image import DECODING_THREADS, ImageSource, read_image
 
 PIXELS_PER_PASS = 8 * 224 * 224  # on a CPU; larger batches fall out of its caches
@@ -24,7 +26,10 @@ class Extractor:
     """Pictures to fp16 features. Features of one model and preprocessing share one pass."""
 
     def __init__(
-        self, specs: Mapping[str, FeatureSpec], device: torch.device | str | None = None
+        self,
+        specs: Mapping[str, FeatureSpec],
+        device: torch.device | str | None = None,
+        model_folder: Path | None = None,
     ) -> None:
         self.specs = specs
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
@@ -40,7 +45,7 @@ class Extractor:
             recipe = msgspec.convert(spec.extractor, Recipe)
             self._outputs[recipe][name] = output
             if recipe not in self._models:
-                self._models[recipe] = self._load(BACKBONES[output], recipe)
+                self._models[recipe] = self._load(BACKBONES[output], recipe, model_folder)
 
     @property
     def batch_size(self) -> int:
@@ -77,10 +82,14 @@ class Extractor:
                 boxes[name] = self._models[recipe](pixels)["boxes"][0].cpu().numpy()
         return boxes
 
-    def _load(self, backbone: type[nn.Module], recipe: Recipe) -> nn.Module:
+    def _load(
+        self, backbone: type[nn.Module], recipe: Recipe, model_folder: Path | None
+    ) -> nn.Module:
         with loading(recipe.name):
-            if Path(recipe.name).is_dir() and resolve_revision(recipe.name) != recipe.revision:
-                raise ValueError("its weights have changed since the features were made")
+            if model_folder and (copy := bundled_copy(recipe, model_folder)).is_dir():
+                recipe = replace(recipe, name=str(copy))
+            else:
+                check_unchanged(recipe)
             return backbone(recipe).to(self.device).eval().requires_grad_(False)
 
     def _per_pass(self, recipe: Recipe) -> int:
