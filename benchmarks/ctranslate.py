@@ -28,12 +28,16 @@ class CTranslate:
         spec.config.eos_token, spec.config.unk_token = "1", "2"
         spec.validate()
         spec.optimize(compute_type)
-        self.workers, threads = workers, max(torch.get_num_threads() // workers, 1)
+        self.workers, threads = workers, torch.get_num_threads()
         with tempfile.TemporaryDirectory() as folder:
             spec.save(folder)
             self.translator = ctranslate2.Translator(
-                folder, compute_type=compute_type, inter_threads=workers, intra_threads=threads
+                folder,
+                compute_type=compute_type,
+                inter_threads=workers,
+                intra_threads=max(threads // workers, 1),
             )
+        torch.set_num_threads(threads)  # which CTranslate2 has just changed, through OpenMP
 
     def generate(
         self, prompts: Sequence[Sequence[int]], limits: Sequence[int], may_end: bool = True
