@@ -1,11 +1,15 @@
 """Real runs, on one private Ray."""
 
+import re
+from itertools import chain, repeat
+
 import pytest
 import ray
 from ray.core.generated.autoscaler_pb2 import ClusterConfig, NodeGroupConfig
 
-from seesay.cluster import connect, place
+from seesay.cluster import Placement, connect, place
 from seesay.errors import SeesayError
+from seesay.training import driver
 from seesay.training.driver import train
 from seesay.training.job import read_job
 from tests.training.runs import assert_matches_plain_pytorch, interrupt, metrics
@@ -54,6 +58,19 @@ def test_a_loss_that_is_not_finite_is_not_tried_again(job_file, tmp_path, capsys
     with pytest.raises(SeesayError, match=r"^training stopped: at step \d .*learning_rate$"):
         train(read_job(job_file, [f"output={tmp_path}", "optimizer.learning_rate=1e30"]))
     assert "Restart" not in capsys.readouterr().err
+
+
+@system
+def test_a_run_says_that_it_waits_for_gpus_and_takes_what_comes(
+    job_file, tmp_path, monkeypatch, capsys
+):
+    placements = chain([Placement(99, True, 1)], repeat(Placement(1, False, 1)))
+    monkeypatch.setattr(driver, "place", lambda workers, device: next(placements))
+    monkeypatch.setenv("RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S", "5")
+    job = read_job(job_file, [f"output={tmp_path}", "max_restarts=0"])
+    train(job)
+    assert re.search(r"(?s)Waiting for 99 GPU.*found no room", capsys.readouterr().err)
+    assert_matches_plain_pytorch(tmp_path, job)
 
 
 def test_a_job_that_needs_gpus_does_not_fall_back_on_cores(job_file, tmp_path):

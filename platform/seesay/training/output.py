@@ -144,7 +144,8 @@ def _name(step: int) -> str:
 
 def _deciding(job: Job) -> dict[str, Any]:
     """With dotted keys."""
-    settings, flat = job.settings(), {}
+    settings = job.settings()
+    flat: dict[str, Any] = {}
     for key in DECIDING:
         value = settings[key]
         flat |= {f"{key}.{k}": v for k, v in value.items()} if type(value) is dict else {key: value}

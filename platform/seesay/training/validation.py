@@ -53,7 +53,8 @@ class Validator:
 
     def _task_metrics(self) -> dict[str, float]:
         """On a whole copy in the first rank: under ZeRO-3, no rank could generate on its own."""
-        weights, shared = self.engine.weights(), [{}]
+        weights = self.engine.weights()
+        shared: list[dict[str, float]] = [{}]
         if self.engine.rank == 0:
             with TemporaryDirectory() as folder:
                 write_model(self.engine.model, weights, Path(folder))
@@ -73,7 +74,7 @@ class Validator:
         if self.settings.dialogs is None:
             return shards.url
         manifest = replace(shards.manifest, features=dict(shards.features), shards=[])
-        dialogs = (shards.read([index])[0] for index in self.feed.indices)
+        dialogs = (shards.read([index])[0] for index in self.feed.indices.tolist())
         ShardWriter(Store(scratch), manifest).write(dialogs)
         return scratch
 
