@@ -1,12 +1,19 @@
 """What a command has started, and what that listens on."""
 
 import ipaddress
+import os
 import re
+import socket
+import subprocess
+import sys
+import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
+
+from seesay.cluster import PRIVATE_ENVIRONMENT
 
 
 def family(pid):
@@ -50,3 +57,42 @@ def wait_for(condition, process=None, every_s=0.05, deadline_s=300):
         assert process is None or process.poll() is None, f"{process.args} has ended"
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(every_s)
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        servers = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
+        return [server.getsockname()[1] for server in servers]
+
+
+@contextmanager
+def ray_head(home, port, dashboard, agent, *options, **variables):
+    """A Ray head with its dashboard, on these ports of loopback. Gives its environment."""
+    # Without this file and an unusable report URL, the dashboard calls outside addresses.
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    environment = os.environ | PRIVATE_ENVIRONMENT | variables
+    environment |= {
+        "HOME": str(home),
+        "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "RAY_USAGE_STATS_REPORT_URL": "none",
+    }
+    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
+        command = (
+            f"ray start --head --block --temp-dir={folder} --port={port} "
+            f"--dashboard-port={dashboard} --dashboard-agent-listen-port={agent} "
+            f"--ray-client-server-port={free_ports(1)[0]}"
+        )
+        with subprocess.Popen([*command.split(), *options], cwd=home, env=environment) as process:
+            try:
+                listening = psutil.net_connections
+                wait_for(lambda: any(c.laddr.port == agent for c in listening()), process, 0.2)
+                yield environment
+            finally:
+                started = family(process.pid)
+                process.terminate()
+                psutil.wait_procs(started, timeout=20)
+                for left in survivors(started):
+                    left.kill()

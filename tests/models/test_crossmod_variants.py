@@ -122,13 +122,17 @@ def test_the_readings_of_equation_2(hops):
         torch.testing.assert_close(mix_keys(keys, graph, config), mixed)
 
 
-def test_the_dense_loss_is_the_cross_entropy_of_the_ranking_scores():
+def test_the_dense_loss_is_the_cross_entropy_of_the_ranking_scores(monkeypatch):
     dialog = picture_dialogs()[0]
     judged = replace(dialog.turns[1], options=("red", "so red", "blue"), relevance=(0.5, 1, 0))
     dialog = replace(dialog, turns=(replace(dialog.turns[0], relevance=()), judged))
     model = small_crossmod(picture_dialogs(), objective="relevance")
     (found,) = torch.tensor(rank(model, [Prompt(dialog, 1)], [judged.options])).log_softmax(1)
+    monkeypatch.setattr("seesay.models.t5.scoring.HEAD_ROWS", 8)
+    calls = []
+    model.t5.head.register_forward_hook(lambda *call: calls.append(call))
     torch.testing.assert_close(model(model.collate([dialog])), -(found[0] + 2 * found[1]) / 3)
+    assert len(calls) == 1  # or ZeRO-3 would hang on ranks with fewer options
 
 
 @pytest.mark.parametrize("order", ["history-utterance", "concatenation"])

@@ -10,7 +10,7 @@ import pytest
 
 from tests.operations.manifests import K8S
 from tests.operations.programs import eventually, running
-from tests.training.test_recipes import free_ports
+from tests.processes import free_ports
 
 pytestmark = pytest.mark.system
 

@@ -8,25 +8,21 @@ import shlex
 import shutil
 import subprocess
 import sys
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
 import httpx
-import psutil
 import pytest
 import yaml
 
 import seesay
-from seesay.cluster import PRIVATE_ENVIRONMENT
 from seesay.training.job import read_job
 from seesay.training.monitor import Monitor
 from tests.operations.manifests import CHECKOUT, K8S
 from tests.operations.programs import Prometheus, eventually, running
-from tests.processes import family, survivors
-from tests.training.test_recipes import free_ports
+from tests.processes import free_ports, ray_head
 
 pytestmark = pytest.mark.system
 
@@ -61,41 +57,13 @@ def ports():
 @pytest.fixture(scope="module")
 def dashboard(data, ports):
     """A client of the Ray head's dashboard, such as KubeRay has."""
-    # Without this file and an unusable report URL, the dashboard calls outside addresses.
-    (data / "ray_bootstrap_config.yaml").write_text("{}")
-    environment = (
-        os.environ
-        | PRIVATE_ENVIRONMENT
-        | {
-            "HOME": str(data),
-            "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
-            "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
-            "OMP_NUM_THREADS": "1",
-            "RAY_USAGE_STATS_REPORT_URL": "none",
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": SECRET["auth_token"],
-            "SEESAY_API_KEY": SECRET["api_key"],
-        }
-    )
-    client = http_client(ports.dashboard, SECRET["auth_token"])
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        command = (
-            f"ray start --head --block --temp-dir={folder} --port={ports.gcs} "
-            "--num-cpus=8 --num-gpus=0 "
-            f"--dashboard-port={ports.dashboard} --dashboard-agent-listen-port={ports.agent} "
-            f"--metrics-export-port={ports.metrics} --ray-client-server-port={free_ports(1)[0]}"
-        )
-        with running(command.split(), data / "ray.log", env=environment, cwd=data) as head:
-            try:
-                # The probe that KubeRay injects, which has no token.
-                eventually(lambda: http_client(ports.agent).get("/api/healthz").raise_for_status())
-                yield client
-            finally:
-                started = family(head.pid)
-                head.terminate()
-                psutil.wait_procs(started, timeout=10)
-                for left in survivors(started):
-                    left.kill()
+    options = "--num-cpus=8", "--num-gpus=0", f"--metrics-export-port={ports.metrics}"
+    secrets = {"RAY_AUTH_TOKEN": SECRET["auth_token"], "SEESAY_API_KEY": SECRET["api_key"]}
+    variables = secrets | {"OMP_NUM_THREADS": "1", "RAY_AUTH_MODE": "token"}
+    with ray_head(data, ports.gcs, ports.dashboard, ports.agent, *options, **variables):
+        # The probe that KubeRay injects, which has no token.
+        eventually(lambda: http_client(ports.agent).get("/api/healthz").raise_for_status())
+        yield http_client(ports.dashboard, SECRET["auth_token"])
 
 
 @pytest.fixture(scope="module")

@@ -3,20 +3,15 @@
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
-import tempfile
-from contextlib import ExitStack
 from pathlib import Path
 
-import psutil
 import pytest
 
 import seesay
-from seesay.cluster import PRIVATE_ENVIRONMENT
 from seesay.training.job import read_job
-from tests.processes import family, survivors, wait_for
+from tests.processes import free_ports, ray_head
 from tests.training.runs import metrics
 
 CHECKOUT = Path(__file__).parents[2]
@@ -47,51 +42,12 @@ def test_the_smoke_job_learns_alike_on_one_worker_and_on_two_under_zero_3(tmp_pa
     assert two == pytest.approx(one, abs=1e-2)
 
 
-def free_ports(count):
-    with ExitStack() as stack:
-        servers = [
-            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
-        ]
-        return [server.getsockname()[1] for server in servers]
-
-
 @pytest.fixture
 def head(tmp_path):
-    """A Ray head with its dashboard, started in `tmp_path`. Gives the environment to reach it."""
-    # Without this file and an unusable report URL, the dashboard calls outside addresses.
-    (tmp_path / "ray_bootstrap_config.yaml").write_text("{}")
-    port, dashboard, client, agent = free_ports(4)
-    environment = (
-        os.environ
-        | PRIVATE_ENVIRONMENT
-        | {
-            "HOME": str(tmp_path),
-            "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
-            "PATH": f"{BIN}:{os.environ['PATH']}",
-            "RAY_USAGE_STATS_REPORT_URL": "none",
-            "RAY_AUTH_TOKEN": "for-this-test",
-        }
-    )
-    ports = {
-        "port": port,
-        "dashboard-port": dashboard,
-        "ray-client-server-port": client,
-        "dashboard-agent-listen-port": agent,
-    }
-    with tempfile.TemporaryDirectory(dir="/tmp") as folder:
-        options = [f"--{name}={number}" for name, number in ports.items()]
-        command = [BIN / "ray", "start", "--head", "--block", f"--temp-dir={folder}", *options]
-        with subprocess.Popen(command, cwd=tmp_path, env=environment) as process:
-            try:
-                listening = psutil.net_connections
-                wait_for(lambda: any(c.laddr.port == agent for c in listening()), process, 0.2)
-                yield environment | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
-            finally:
-                started = family(process.pid)
-                process.terminate()
-                psutil.wait_procs(started, timeout=20)
-                for left in survivors(started):
-                    left.kill()
+    """Gives the environment that reaches a Ray head which was started in `tmp_path`."""
+    port, dashboard, agent = free_ports(3)
+    with ray_head(tmp_path, port, dashboard, agent, RAY_AUTH_TOKEN="for-this-test") as environment:
+        yield environment | {"RAY_API_SERVER_ADDRESS": f"http://127.0.0.1:{dashboard}"}
 
 
 @pytest.mark.system

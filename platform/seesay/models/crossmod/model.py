@@ -107,7 +107,8 @@ class CrossMod(DialogModel):
         states, pointers = self._encode(batch.inputs)
         if isinstance(batch, RelevanceBatch):
             encoded = Encoded(states, batch.owners.cpu())
-            scores = score_candidates(self.t5, encoded, batch.candidates, self.vocabulary.start)
+            start = self.vocabulary.start
+            scores = score_candidates(self.t5, encoded, batch.candidates, start, at_once=True)
             return relevance_loss(scores, batch.shares)
         hidden = self.t5.decode_packed(batch.answers, states, batch.sees_prompt)
         logits = self.t5.head(hidden).float()
