@@ -41,9 +41,8 @@ def ranks():
 
 
 def test_each_row_of_the_docs_is_a_model_of_its_own():
-    rows = re.findall(
-        r"^\|.*\| `(model\.\w+=.*)` \|$", (CHECKOUT / "docs/raanet.md").read_text(), re.M
-    )
+    page = (CHECKOUT / "docs/models.md").read_text().partition("\n## RAA-Net")[2]
+    rows = re.findall(r"^\|.*\| `(model\.\w+=.*)` \|$", page, re.M)
     assert len({read_job(VISDIAL, row.split()).model for row in ["", *rows]}) == 17
 
 
