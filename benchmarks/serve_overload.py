@@ -21,6 +21,7 @@ from seesay_serving.access import key_headers
 from seesay_serving.server import serving
 
 TIMES_CAPACITY, SECONDS = 5, 120
+MAX_REQUESTS = 32  # as one would set it for a model this large on a CPU
 
 
 class Flood(NamedTuple):
@@ -66,17 +67,20 @@ def main() -> None:
     options = Options(torch.device("cuda" if torch.cuda.is_available() else "cpu"))
     with TemporaryDirectory() as scratch:
         dialogs = write_models(options, Path(scratch), 8)
-        with serving(Path(scratch, "model"), port=0) as server:
+        with serving(Path(scratch, "model"), port=0, max_requests=MAX_REQUESTS) as server:
             busy = converse(server.url, [dialog[3:7] for dialog in dialogs])
             capacity = len(busy.answers) / busy.seconds
             print(f"capacity: {capacity:.1f} answers a second", flush=True)
-            found = flood(server.url, list(chain(*dialogs)), TIMES_CAPACITY * capacity, SECONDS)
+            report(flood(server.url, list(chain(*dialogs)), TIMES_CAPACITY * capacity, SECONDS))
+
+
+def report(found: Flood) -> None:
     for status, latencies_s in sorted(found.latencies_s.items()):
         middle, high, most = np.quantile(latencies_s, [0.5, 0.99, 1])
         times = f"median {middle:.3f} s, p99 {high:.3f} s, longest {most:.3f} s"
         print(f"status {status}: {len(latencies_s)} replies, {times}")
     peaks = [round(part.max()) for part in np.array_split(np.array(found.memory_mib), 8)]
-    print(f"most memory in each eighth of the run: {peaks} MiB")
+    print(f"most memory in each eighth of the run: {peaks} MiB", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ from benchmarks.serve import converse, photo
 from benchmarks.serve_overload import flood
 from seesay_serving.scraping import scrape
 from seesay_serving.server import serving
-from tests.processes import family
+from tests.processes import family, private_folder
 from tests.serving.live import eventually, send_and_hold
 
 pytestmark = pytest.mark.system
@@ -78,9 +78,11 @@ def test_the_openai_client_streams_and_the_logs_hold_only_the_requests_id(server
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == answer
 
     def logged():
-        return "".join(file.read_text() for file in server.logs.iterdir())
+        rays = private_folder(family(os.getpid())).glob("session_latest/logs/serve/proxy*")
+        return "".join(file.read_text() for file in (*server.logs.iterdir(), *rays))
 
-    eventually(lambda: f"{whole._request_id} -- POST /v1/chat/completions 200" in logged())
+    line = f"{whole._request_id} -- POST /v1/chat/completions 200"
+    eventually(lambda: logged().count(line) == 2)  # the replica's and the proxy's
     assert "secret" not in logged() and answer not in logged()
 
 
