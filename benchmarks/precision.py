@@ -12,6 +12,7 @@ from seesay.errors import SeesayError
 from seesay.inference.generation import Decoding, generate
 from seesay.inference.precision import for_inference
 from seesay.models.crossmod import CrossMod, CrossModConfig
+from seesay.models.protocol import DialogModel
 from seesay.models.t5 import pretrained
 from seesay.models.t5.vocabulary import Vocabulary
 
@@ -59,7 +60,7 @@ def _in_plain_words(dialog: Dialog, round: int) -> Prompt:
     return Prompt(Dialog(dialog.id, (Turn(text),)), 0)
 
 
-def _ours(model: CrossMod, prompts: Sequence[Prompt]) -> list[str]:
+def _ours(model: DialogModel, prompts: Sequence[Prompt]) -> list[str]:
     return [turn.answer or "" for turn in generate(model, prompts, BATCH, Decoding(MAX_TOKENS))]
 
 

@@ -1,6 +1,7 @@
 import threading
 from dataclasses import replace
 
+import numpy as np
 import pytest
 
 from seesay.dialog import Prompt
@@ -39,16 +40,20 @@ def test_concurrent_requests_share_batches_and_equal_lone_ones(talkative):
     assert 4 in gate.sizes
 
 
-def test_a_bad_request_fails_alone(talkative):
+@pytest.mark.parametrize("features", [{}, {"patches": np.full((6, 16), np.nan, np.float16)}])
+def test_a_bad_request_fails_alone(talkative, features):
     ours, _, prompts = talkative
     engine = Engine(ours, max_tokens=2, on_step=(gate := Gate()))
     engine.answer(prompts[0])
     gate.reached.wait(30)
-    bad = Prompt(replace(prompts[0].dialog, features={}), 0)
+    bad = Prompt(replace(prompts[0].dialog, features=features), 0)
     futures = [engine.answer(prompt) for prompt in (prompts[1], bad, prompts[2])]
     futures += [engine.rank(prompt, ["w1"]) for prompt in (bad, prompts[1])]
     gate.opened.set()
     assert [bool(future.exception(30)) for future in futures] == [False, True, False, True, False]
+    assert [futures[n].result().turn for n in (0, 2)] == generate(
+        ours, prompts[1:3], 1, Decoding(2)
+    )
     assert engine.healthy()
     engine.close()
 

@@ -1,5 +1,6 @@
 """One thread that runs a model for many callers at once."""
 
+import math
 import threading
 import time
 from collections import deque
@@ -203,6 +204,8 @@ class Engine:
     def _rank(self, requests: list[Request]) -> None:
         self._on_step(len(requests))
         scores = rank(self._model, [r.prompt for r in requests], [r.options for r in requests])
+        if any(math.isnan(sum(found)) for found in scores):  # NaN spreads through a packed batch
+            raise SeesayError("a score is NaN: check the features and the model's weights")
         for request, found in zip(requests, scores, strict=True):
             request.settle(Ranking(found, request.queue_s))
 

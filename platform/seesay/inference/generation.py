@@ -88,7 +88,7 @@ class Generator:
         start = self.decoder.start_token
         latest = [beam[-1] if beam else start for draft in drafts for beam in draft.beams]
         logits = self.decoder.step(slots, latest).split([len(draft.beams) for draft in drafts])
-        forks = {}
+        forks: dict[int, int] = {}
         for draft, rows in zip(drafts, logits, strict=True):
             own = self.drafts[draft]
             try:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from seesay.errors import SeesayError
 from seesay.models.attention import Cache
 from seesay.models.packing import places_in_sequences
 from seesay.models.t5.model import T5
@@ -37,6 +38,8 @@ class T5Decoder:
         self.graph: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
 
     def start(self, slots: Sequence[int], encoded: Encoded) -> None:
+        if encoded.states.sum().isnan():  # in the cache, that would spoil other answers too
+            raise SeesayError("the prompt gave NaN: check its features and the model's weights")
         lengths = encoded.prompts.bincount(minlength=len(slots))
         self._reserve(int(lengths.max()))
         places = places_in_sequences(encoded.prompts, lengths)
