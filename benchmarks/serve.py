@@ -31,7 +31,7 @@ from seesay_serving.access import key_headers
 from seesay_serving.server import serving
 
 USERS, TURNS = 8, 10
-TINY_VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 32}
+TINY_VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
 
 Body = dict[str, Any]
 
@@ -79,9 +79,9 @@ def run(options: Options) -> Iterator[Result]:
 
 def write_models(options: Options, folder: Path, dialog_count: int) -> list[list[Body]]:
     """Leaves `model`, `vit` and `stock.pt` in `folder`. Gives each dialog's requests."""
-    config = ViTConfig.from_dict(TINY_VIT if options.tiny else {})
+    side = 32 if options.tiny else 224
+    config = ViTConfig.from_dict({"image_size": side} | (TINY_VIT if options.tiny else {}))
     ViTModel(config).save_pretrained(folder / "vit")
-    side = config.image_size
     ViTImageProcessor(size={"height": side, "width": side}).save_pretrained(folder / "vit")
     specs = open_models([Choice.parse(f"patches={folder / 'vit'},size={side}")]).specs
 

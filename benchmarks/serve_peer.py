@@ -29,7 +29,7 @@ class Batched:
         torch.set_num_threads(threads)
         self.stock = torch.load(stock_file, weights_only=False)  # this run has just written it
         self.processor = AutoImageProcessor.from_pretrained(vit_folder)
-        self.vit = ViTModel.from_pretrained(vit_folder).to(self.stock.device)  # type: ignore[arg-type]
+        self.vit = ViTModel.from_pretrained(vit_folder).to(self.stock.device)
 
     async def __call__(self, request: Request) -> Body:
         return await self.answer(await request.json())

@@ -50,7 +50,7 @@ class Gate:
         except Exception as error:
             response = refusal(error, scope["path"])
             if status:  # a stream has begun, so this is its last event
-                event = b"data: %b\n\n" % response.body
+                event = b"data: %b\n\n" % bytes(response.body)
                 await noting_send({"type": "http.response.body", "body": event})
                 status = response.status_code
             else:

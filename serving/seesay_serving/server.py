@@ -139,7 +139,7 @@ def _sharing_the_hardware(settings: Settings) -> Settings:
     else:
         gpus, threads = 0, place(most).threads
     given = settings.model_dump(exclude_none=True)
-    return Settings(**{"gpus": gpus, "threads": threads} | given)
+    return Settings.model_validate({"gpus": gpus, "threads": threads} | given)
 
 
 def _only_errors(record: logging.LogRecord) -> bool:

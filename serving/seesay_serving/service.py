@@ -4,7 +4,6 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -71,8 +70,11 @@ class Service:
 
     async def stream(self, request: AnswerRequest) -> AsyncIterator[str | AnswerReply]:
         """Each new piece of the answer, and last the whole reply."""
-        pieces = asyncio.Queue[str | None]()
-        on_text = partial(asyncio.get_running_loop().call_soon_threadsafe, pieces.put_nowait)
+        pieces, loop = asyncio.Queue[str | None](), asyncio.get_running_loop()
+
+        def on_text(piece: str) -> None:
+            loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
         reply = asyncio.create_task(self.answer(request, on_text))
         reply.add_done_callback(lambda _: pieces.put_nowait(None))
         try:
