@@ -62,7 +62,7 @@ class Vocabulary:
     def aliases(self) -> list[int]:
         """Tokens to stand for memory ids: the rarest whole words, which T5 can already copy."""
         pieces = ((token, self.tokenizer.id_to_token(token)) for token in range(len(self))[::-1])
-        words = (token for token, piece in pieces if re.fullmatch("▁[a-z]{4,}", piece))
+        words = (token for token, piece in pieces if re.fullmatch("▁[a-z]{4,}", piece or ""))
         return list(islice(words, MOST_MEMORIES))
 
     def _sentinel(self, number: int) -> int:
