@@ -84,6 +84,7 @@ class Stock(nn.Module):
         ]
         self.groups = nn.ModuleList(group for _, groups in self.blocks for group in groups)
 
+        assert ours.collator.grid, "the twin reads one picture"
         cells = torch.cartesian_prod(*map(torch.arange, ours.collator.grid))
         near = (cells[:, None] - cells).abs().sum(-1) <= 1
         self.register_buffer("edges", F.pad(near, (1, 0, 1, 0), value=True))

@@ -22,6 +22,9 @@ from seesay.models.protocol import DialogModel, Explanation
 
 RANK_BATCH_CHARACTERS = 32_000  # about 12 of VisDial's turns
 STALL_S = 120
+# After encoding new prompts, only decode for this share of the time that took. Otherwise a stream
+# of new requests lets a long answer advance by just one token for each of them.
+DECODING_SHARE = 0.3
 
 
 class Overloaded(Exception):
@@ -80,7 +83,7 @@ class Engine:
         self._writing: dict[Draft, Request] = {}
         self._reading: list[Request] = []  # being ranked or explained
         self._changed = threading.Condition()
-        self._closed = False
+        self._closed, self._admit_at = False, 0.0
         self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._run, name="seesay-engine", daemon=True)
         self._thread.start()
@@ -167,19 +170,23 @@ class Engine:
     def _write(self, generator: Generator) -> None:
         for draft in [d for d, request in self._writing.items() if request.future.cancelled()]:
             del self._writing[draft], generator.drafts[draft]
+        began, writing = time.monotonic(), len(self._writing)
         with self._changed:
-            queue = self._to_answer
-            if len(queue) <= generator.room or generator.wants_prompts:
+            queue, paused = self._to_answer, writing and began < self._admit_at
+            if not paused and (len(queue) <= generator.room or generator.wants_prompts):
                 while queue and queue[0].decoding.beams <= generator.room:
                     request = _take(queue)
                     draft = Draft(self._model, request.prompt, request.decoding, request.on_text)
                     self._writing[draft] = request
                     generator.admit(draft)
+        admitted = len(self._writing) > writing
         if self._writing:
             self._on_step(len(self._writing))
             for draft in generator.step():
                 request = self._writing.pop(draft)
                 request.settle(self._outcome(draft, request))
+        if admitted:
+            self._admit_at = (now := time.monotonic()) + DECODING_SHARE * (now - began)
 
     def _outcome(self, draft: Draft, request: Request) -> Answer | Exception | None:
         if not isinstance(draft.outcome, Turn):

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from enum import IntEnum
 from functools import lru_cache
 from itertools import chain, pairwise
-from typing import NamedTuple, get_args
+from typing import Any, NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -36,11 +36,13 @@ class AlbumGraph(NamedTuple):
 
 
 def album_graph(album: Album, hierarchy: Hierarchy) -> AlbumGraph:
-    nodes = {(Kind.MEMORY, n): n for n in range(len(album.memories))}
+    nodes: dict[tuple[Kind, int | str], int] = {
+        (Kind.MEMORY, n): n for n in range(len(album.memories))
+    }
     edges: list[tuple[int, int]] = []
 
     def add(kind: Kind, name: int | str, joined: Iterable[int]) -> int:
-        node = nodes.setdefault((kind, name), len(nodes))  # type: ignore[arg-type]
+        node = nodes.setdefault((kind, name), len(nodes))
         edges.extend((node, other) for other in joined)
         return node
 
@@ -49,7 +51,8 @@ def album_graph(album: Album, hierarchy: Hierarchy) -> AlbumGraph:
             add(Kind.ATTRIBUTE, text, [n])
 
     days = list(chain(*album.trips))
-    levels = {Kind.EVENT: list(chain(*days)), Kind.DAY: days, Kind.TRIP: album.trips}
+    events = list(chain(*days))
+    levels: dict[Kind, Sequence[Any]] = {Kind.EVENT: events, Kind.DAY: days, Kind.TRIP: album.trips}
     below: list[tuple[int, Sequence[int]]] = []  # each group of the last level, and its memories
     for kind in list(levels)[: get_args(Hierarchy).index(hierarchy)]:
         parts, below = iter(below), []
