@@ -11,7 +11,7 @@ from seesay.assistant.subject import Subject
 from seesay.errors import SeesayError
 from seesay.models.protocol import DialogModel
 from seesay.vision.backbones import BACKBONES
-from seesay.vision.extractor import Extractor, grid_boxes
+from seesay.vision.extractor import Extractor, grid_boxes, one_row_each
 from seesay.vision.image import ImageSource, read_image
 
 MAX_ROWS = 1024  # of a picture's features that lie on no grid, such as a detector's regions
@@ -52,9 +52,7 @@ class Sight:
 
     def _extract(self, pictures: Sequence[ImageSource]) -> list[Features]:
         each = self.extractor(pictures)
-        if not self.albums:
-            return each
-        return [{name: _one_row(rows) for name, rows in found.items()} for found in each]
+        return list(map(one_row_each, each)) if self.albums else each
 
     def _refuse_other_kinds(self, subject: Subject) -> None:
         if self.albums and not subject.album:
@@ -105,10 +103,6 @@ class Sight:
             f"{name} [{self._rows(name, subject) or f'1 to {MAX_ROWS}'}, {spec.width}]"
             for name, spec in self.specs.items()
         )
-
-
-def _one_row(rows: np.ndarray) -> np.ndarray:
-    return rows.mean(0, np.float32, keepdims=True).astype(rows.dtype)
 
 
 def _blame_a_memory(subject: Subject) -> None:

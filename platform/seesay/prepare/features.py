@@ -15,6 +15,7 @@ from seesay.errors import SeesayError
 from seesay.tasks.source import Reading
 from seesay.vision import Extractor, read_image
 from seesay.vision.choice import Choice, open_models
+from seesay.vision.extractor import one_row_each
 from seesay.vision.image import DECODING_THREADS
 from seesay.vision.imported import is_feature_file, open_feature_file
 from seesay.vision.parallel import Features, extract_all
@@ -85,7 +86,7 @@ class FeatureMaker:
             for number, dialog in enumerate(dialogs):
                 for name in dialog.images:
                     if name not in held:
-                        held[name] = _one_row(next(stream)) if dialog.album else next(stream)
+                        held[name] = one_row_each(next(stream)) if dialog.album else next(stream)
                 yield replace(dialog, features=_joined([held[name] for name in dialog.images]))
                 for name in dialog.images:
                     if last_use[name] == number:
@@ -113,13 +114,6 @@ def _size(path: Path) -> int:
         return path.stat().st_size
     except (OSError, ValueError):
         return 0  # `faults` says why
-
-
-def _one_row(features: Features) -> Features:
-    return {
-        name: rows.mean(0, np.float32, keepdims=True).astype(rows.dtype)
-        for name, rows in features.items()
-    }
 
 
 def _joined(pictures: list[Features]) -> Features:

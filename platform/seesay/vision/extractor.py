@@ -107,6 +107,14 @@ class Extractor:
         return ((pixels - mean) / std).permute(0, 3, 1, 2)
 
 
+def one_row_each(features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A picture's features as a memory of an album has them."""
+    return {
+        name: rows.mean(0, np.float32, keepdims=True).astype(rows.dtype)
+        for name, rows in features.items()
+    }
+
+
 def grid_boxes(down: int, across: int) -> np.ndarray:
     """The cells of a grid in reading order, as shares of the picture: [down * across, 4]."""
     y, x = np.divmod(np.arange(down * across), across)
