@@ -10,6 +10,8 @@ from seesay.dialog import Album, Call, Memory, Result, Turn
 Slots = Mapping[str, str | tuple[str, ...]]
 
 CALL_TYPES = ("SEARCH", "REFINE_SEARCH", "GET_RELATED", "GET_INFO", "SHARE")
+LIST_SLOTS = ("participant", "activity")
+PLACE_KEYS = ("place", "city", "state", "country")
 MOST_MEMORIES = 4096  # in an album that a model reads
 MOST_FOUND = 2
 RELATIVE_TIMES = ("right before", "right after", "on the same day")

@@ -8,13 +8,11 @@ A call is its type in words, then its parts. Each part starts with a mark that n
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from seesay.album import CALL_TYPES, mentioned
+from seesay.album import CALL_TYPES, LIST_SLOTS, PLACE_KEYS, mentioned
 from seesay.dialog import Call, Prompt, Result
 from seesay.errors import SeesayError
 from seesay.models.crossmod.graphs import attributes
 from seesay.models.t5.vocabulary import Sentences, Vocabulary
-
-LIST_SLOTS = ("participant", "activity")
 
 
 def aliases_of(prompt: Prompt, vocabulary: Vocabulary) -> dict[int, int]:
@@ -71,7 +69,7 @@ class CallWriter:
 def slot_texts(values: Any) -> list[str]:
     """A slot holds one value, a list of them, or the parts of a place."""
     if isinstance(values, Mapping):
-        values = [values[part] for part in ("place", "city", "state", "country") if part in values]
+        values = [values[part] for part in PLACE_KEYS if part in values]
     return [str(value) for value in (values if isinstance(values, list | tuple) else [values])]
 
 

@@ -4,7 +4,7 @@ import random
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from seesay.album import MOST_FOUND, Slots, run_call, search, slot_values
+from seesay.album import LIST_SLOTS, MOST_FOUND, Slots, run_call, search, slot_values
 from seesay.dialog import Album, Call, Memory, Result, Turn
 from seesay.tasks.comet.albums import ACTIVITIES, pairs
 
@@ -82,7 +82,7 @@ class _User:
         values = slot_values(self.rng.choice(self.album.memories))
         name = self.rng.choice([name for name in values if name not in known])
         value = self.rng.choice(values[name])
-        slots = {name: (value,) if name in ("participant", "activity") else value}
+        slots = {name: (value,) if name in LIST_SLOTS else value}
         return slots, WORDING[name].format(value)
 
     def _point(self) -> tuple[Memory, str]:

@@ -6,9 +6,8 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from seesay.album import PLACE_KEYS
 from seesay.dialog import Album, Memory
-
-PLACE_KEYS = ("place", "city", "state", "country")
 
 
 class _Media(Struct):
