@@ -82,6 +82,35 @@ def textual_reference(model, dialog, t, seen):
     return torch.cat([q, text.second_norm(h + z_hat)])  # 6
 
 
+def tracked(model, tracker, V, grid, dialog, t):
+    """Not in the paper: see `tracker.py`."""
+    V = tracker.see(V)
+
+    def scores_of(text, marks):
+        words = model.embedding.weight[tokens_of(model, text) or [END]].sum(0)
+        bias, *steps = 3 * tracker.steer(words)
+        scores = []
+        for k, region in enumerate(V):
+            score = bias + tracker.query(words) @ tracker.key(region) / len(region) ** 0.5
+            score = score + steps[0] * marks[k]
+            if grid:
+                row, column = divmod(k, grid[1])
+                sources = (row, column + 1), (row, column - 1), (row + 1, column), (row - 1, column)
+                for step, (r, c) in zip(steps[1:], sources, strict=True):
+                    if 0 <= r < grid[0] and 0 <= c < grid[1]:
+                        score = score + step * marks[r * grid[1] + c]
+            scores.append(score)
+        return torch.stack(scores), words
+
+    marks = torch.zeros(len(V))
+    for text in [dialog.caption, *(f"{turn.question} {turn.answer}" for turn in dialog.turns[:t])]:
+        marks = scores_of(text, marks)[0].sigmoid()
+    scores, words = scores_of(dialog.turns[t].question, marks)
+    weights = torch.softmax(scores * (1 + 3 * tracker.sharpen(words)), 0)
+    count = tracker.count.weight[:, 0] * (2 * scores.sigmoid().mean() - 1)
+    return weights @ tracker.value(V) + count, weights
+
+
 def joint_embedding(model, dialog, t, seen=None):
     """e_t. The weights of each attention go into `seen`."""
     net, config, seen = model.encoder, model.config, {} if seen is None else seen
@@ -89,28 +118,38 @@ def joint_embedding(model, dialog, t, seen=None):
     if config.reads != "all":
         return torch.tanh(net.fuse(qh))
 
+    def fused(*cues):  # 12, 14
+        e = net.fuse(torch.cat([qh, *(cue * f for cue in cues)]))
+        if config.tracker:
+            e = (e - e.mean()) / (e.var(correction=0) + 1e-5).sqrt()
+        return torch.tanh(e)
+
     def first_stage(name, view, feature):
         rows = torch.tensor(dialog.features[feature]).float()
         V = view.project((rows - view.standardize.mean) / view.standardize.std)
         if not config.self_attention:  # w/o V-self-att
             return V, V.mean(0)
-        found, weights = guided(view.query(qh), view.key(V), view.value(V), 1)  # 7, 8, 9
+        if config.tracker:
+            grid = model.features[feature].grid
+            found, weights = tracked(model, view.tracker, V, grid, dialog, t)
+        else:
+            found, weights = guided(view.query(qh), view.key(V), view.value(V), 1)  # 7, 8, 9
         seen[f"{name} self-attention"] = weights
         return V, found
 
     f = torch.tanh(net.gate_value.weight @ qh) * torch.sigmoid(net.gate.weight @ qh)  # 13
     if config.local_features is None:  # w/o V_l
         _, Vg1 = first_stage("global", net.global_view, "grid")
-        return torch.tanh(net.fuse(torch.cat([qh, Vg1 * f])))
+        return fused(Vg1)
     Vl, Vl1 = first_stage("local", net.local_view, "patches")
     if config.global_features is None:  # w/o V_g
-        return torch.tanh(net.fuse(torch.cat([qh, Vl1 * f])))
+        return fused(Vl1)
     Vg, Vg1 = first_stage("global", net.global_view, "grid")
     if not config.cross_attention:  # w/o V-cross-att
-        return torch.tanh(net.fuse(torch.cat([qh, Vl1 * f, Vg1 * f])))
+        return fused(Vl1, Vg1)
     seen["local cross-attention"] = alpha_l = co_attention(net.local_view, Vl, Vg1, qh)  # 10
     seen["global cross-attention"] = alpha_g = co_attention(net.global_view, Vg, Vl1, qh)  # 11
-    return torch.tanh(net.fuse(torch.cat([qh, alpha_l @ Vl * f, alpha_g @ Vg * f])))  # 12, 14
+    return fused(alpha_l @ Vl, alpha_g @ Vg)
 
 
 def score(model, e, answer):

@@ -1,5 +1,6 @@
 """Each row of the paper's tables, and the baselines."""
 
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -98,6 +99,28 @@ def test_a_turn_depends_on_nothing_but_its_past_and_its_context(settings):
     )
     flipped = {name: np.flipud(rows) for name, rows in dialog.features.items()}
     assert changes(replace(dialog, features=flipped)) == (reads == "all")
+
+
+def test_aligned_blocks_give_t5_the_answers_words_and_never_run_it():
+    dialogs = [replace(dialog, turns=dialog.turns[:1]) for dialog in picture_dialogs()]
+    model = small_crossmod(dialogs, align=True)
+    before, prefixes = deepcopy(model.t5.state_dict()), []
+    model.to_t5.register_forward_hook(lambda module, given, made: prefixes.append(made))
+    model.t5.encoder.layers[0].register_forward_hook(lambda *call: pytest.fail("T5 ran"))
+    engine, batch = PlainEngine(model, OptimizerConfig()), model.collate(dialogs)
+    for _ in range(60):
+        train_step(engine, batch, rate=5e-3)
+    torch.testing.assert_close(model.t5.state_dict(), before, rtol=0, atol=0)
+    tokens = [ids[0] for ids in model.vocabulary.encode(COLOURS).values()]
+    means = prefixes[-1].unflatten(0, (3, -1)).mean(1)
+    likeness = torch.cosine_similarity(means[:, None], before["embedding.weight"][tokens], dim=-1)
+    assert likeness.argmax(1).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("other", [{"reads": "text"}, {"protocol": "joint"}])
+def test_aligning_needs_blocks_and_plain_answers(other):
+    with pytest.raises(ValueError, match="align needs"):
+        CrossModConfig(align=True, **other)
 
 
 def test_the_orders_and_structures_are_different_models():

@@ -1,11 +1,15 @@
 import json
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
+from seesay.dialog import Prompt
 from seesay.errors import SeesayError
+from seesay.inference.ranking import rank
 from seesay.models.folder import check_features, load_model, save_model
+from tests.models.small_crossmod import album_dialogs
 from tests.toy_corpus import ToyCorpus, tiny_raanet
 
 CORPUS = ToyCorpus()
@@ -27,6 +31,15 @@ def test_a_saved_model_comes_back_and_replaces_an_older_one(tmp_path, scheme):
     assert not loaded.training and loaded.config == model.config
     assert loaded(loaded.collate(CORPUS.dialogs)) == model(model.collate(CORPUS.dialogs))
     check_features(loaded, CORPUS.features)
+
+
+def test_folders_of_format_2_score_as_they_did():
+    samples = Path(__file__).parent / "format-2"  # never write them again
+    raanet, crossmod = (load_model(samples / name, "cpu") for name in ("raanet", "crossmod"))
+    (found,) = rank(raanet, [Prompt(CORPUS.dialogs[1], 2)], [["red", "it is blue"]])
+    assert found == pytest.approx([0.087836, 0.220674], abs=1e-5)
+    (found,) = rank(crossmod, [Prompt(album_dialogs()[0], 1, True)], [["shared", "not found"]])
+    assert found == pytest.approx([-8.837603, -15.546753], abs=1e-4)
 
 
 def test_weights_are_as_readable_as_any_other_file(folder):

@@ -29,6 +29,8 @@ VARIANTS = {
     "no V-self-att": RANKS | {"self_attention": False},
     "no T-V-self-att": RANKS | {"history_attention": False, "self_attention": False},
     "no V-cross-att": RANKS | {"cross_attention": False},
+    "tracker": {"tracker": True},
+    "tracker, one view": RANKS | {"tracker": True, "local_features": None},
     "text": {"reads": "text", "round_embedding": True},
     "question": RANKS | {"reads": "question", "round_embedding": True},
     "dense discriminative": RANKS | {"objective": "relevance"},

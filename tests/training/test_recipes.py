@@ -18,7 +18,7 @@ CHECKOUT = Path(__file__).parents[2]
 BIN = Path(sys.executable).parent
 
 
-@pytest.mark.parametrize("recipe", sorted(CHECKOUT.glob("jobs/*.yaml")), ids=lambda p: p.name)
+@pytest.mark.parametrize("recipe", sorted(CHECKOUT.glob("jobs/**/*.yaml")), ids=lambda p: p.name)
 def test_a_recipe_is_a_valid_job_and_a_command(recipe):
     assert read_job(recipe).output.startswith("runs/")
     assert recipe.read_text().startswith("#!/usr/bin/env -S seesay train\n")

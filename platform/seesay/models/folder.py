@@ -24,7 +24,7 @@ from seesay.models.raanet import RaaNet
 MODELS: dict[str, type[DialogModel]] = {"crossmod": CrossMod, "raanet": RaaNet}
 
 FORMAT = "seesay-model"
-VERSION = 2  # 1 lacks some settings, whose defaults do what it did
+VERSION = 3  # earlier ones lack some settings, whose defaults do what they did
 CONFIG_FILE = "config.json"  # written last: a folder that has it is complete
 WEIGHTS_FILE = "model.safetensors"
 

@@ -81,6 +81,25 @@ class RelevanceBatch(Movable):
 
 
 @dataclass(frozen=True)
+class AlignmentBatch(Movable):
+    inputs: Inputs
+    choices: Tensor  # the distinct tokens of the batch, its answers' among them
+    labels: Tensor  # [T]: the place in `choices` of each token of each answer
+    owners: Tensor  # [T]: each one's prompt
+
+    @property
+    def targets(self) -> int:
+        return len(self.labels)
+
+    @property
+    def tokens(self) -> int:
+        return len(self.inputs.prompt.tokens) + len(self.labels)
+
+
+TrainingBatch = AnswerBatch | RelevanceBatch | AlignmentBatch
+
+
+@dataclass(frozen=True)
 class Collator:
     config: CrossModConfig
     vocabulary: Vocabulary
@@ -106,7 +125,7 @@ class Collator:
         blocks = BlockInputs(contexts, sees_context, rows, history, utterance)
         return Inputs(words, _with_queries(prompt, word_of), blocks), owners
 
-    def training_batch(self, prompts: Sequence[Prompt]) -> AnswerBatch | RelevanceBatch:
+    def training_batch(self, prompts: Sequence[Prompt]) -> TrainingBatch:
         scripts, marks = self.scripts(prompts), self.vocabulary
         inputs, token_owners = self.inputs(scripts)
         if self.config.objective == "relevance":
@@ -114,6 +133,11 @@ class Collator:
             candidates = self.candidates([turn.options for turn in turns], [[]] * len(turns))
             return RelevanceBatch(inputs, token_owners, candidates, relevance_shares(turns))
         targets = [script.target() for script in scripts]
+        if self.config.align:
+            labels = concatenate(targets)
+            choices, place = _distinct(inputs.words, labels)
+            owners = torch.repeat_interleave(torch.tensor([len(target) for target in targets]))
+            return AlignmentBatch(inputs, choices, place[labels], owners)
         answers, owners = pack([[marks.start, *target] for target in targets], causal=True)
         labels = concatenate([[*target, marks.end] for target in targets])
         sees_prompt = Adjacency.from_segments(owners, token_owners)

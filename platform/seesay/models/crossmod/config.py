@@ -23,6 +23,7 @@ class CrossModConfig(ModelConfig):
     hierarchy: Hierarchy = "day"  # an album's widest groups
     protocol: Literal["joint", "official", "end-to-end"] | None = None  # for dialogs with calls
     pointer: bool = True  # beyond the paper: an album's memories are also named by attention
+    align: bool = False  # beyond the paper: a first stage, which trains the blocks without T5
     t5_history_turns: int | None = None  # T5 reads only so many earlier turns; the blocks read all
     max_history_tokens: int = 512  # the oldest turns are left out beyond this
     max_sentence_tokens: int = 256  # a caption, question or training answer is cut here
@@ -40,5 +41,7 @@ class CrossModConfig(ModelConfig):
                 raise ValueError(f"{name} must be at least {minimum}, not {value}")
         if self.width % self.heads:
             raise ValueError(f"width ({self.width}) must be a multiple of heads ({self.heads})")
+        if self.align and (self.reads, self.objective, self.protocol) != ("all", "answer", None):
+            raise ValueError("align needs reads=all, objective=answer and protocol=null")
         if not 0 <= self.dropout < 1:
             raise ValueError(f"dropout must be from 0 to below 1, not {self.dropout}")

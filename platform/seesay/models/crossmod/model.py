@@ -14,7 +14,14 @@ from torch import Tensor, nn
 
 from seesay.dialog import Dialog, FeatureSpec, Prompt, Turn
 from seesay.errors import SeesayError
-from seesay.models.crossmod.batch import AnswerBatch, BlockInputs, Collator, Inputs, RelevanceBatch
+from seesay.models.crossmod.batch import (
+    AlignmentBatch,
+    BlockInputs,
+    Collator,
+    Inputs,
+    RelevanceBatch,
+    TrainingBatch,
+)
 from seesay.models.crossmod.block import Block, Group
 from seesay.models.crossmod.calls import aliases_of, read_call
 from seesay.models.crossmod.config import CrossModConfig
@@ -52,7 +59,7 @@ class CrossMod(DialogModel):
         self.config, self.vocabulary, self.protocol = config, vocabulary, config.protocol
         self.features = {config.feature: spec} if spec else {}
         self.collator = Collator(config, vocabulary, spec.grid if spec else None)
-        self.t5 = t5
+        self.t5 = t5.requires_grad_(not config.align)
         self.pointer = Pointer(config) if spec and config.protocol and config.pointer else None
         if spec is None:  # the baselines are Flan-T5 alone
             return
@@ -99,11 +106,13 @@ class CrossMod(DialogModel):
             prompts += [prompt._replace(after_call=True) for prompt in prompts]
         return prompts
 
-    def collate(self, dialogs: Sequence[Dialog]) -> AnswerBatch | RelevanceBatch:
+    def collate(self, dialogs: Sequence[Dialog]) -> TrainingBatch:
         return self.collator.training_batch(list(chain(*map(self.examples, dialogs))))
 
-    def forward(self, batch: AnswerBatch | RelevanceBatch) -> Tensor:
+    def forward(self, batch: TrainingBatch) -> Tensor:
         """Equation 3"""
+        if isinstance(batch, AlignmentBatch):
+            return self._alignment_loss(batch)
         states, pointers = self._encode(batch.inputs)
         if isinstance(batch, RelevanceBatch):
             encoded = Encoded(states, batch.owners.cpu())
@@ -164,6 +173,14 @@ class CrossMod(DialogModel):
 
     def layers(self) -> Iterator[nn.Module]:
         return (m for m in self.modules() if isinstance(m, Group | EncoderLayer | DecoderLayer))
+
+    def _alignment_loss(self, batch: AlignmentBatch) -> Tensor:
+        """The queries learn to look like the answer's words, which T5 then has only to copy."""
+        assert batch.inputs.blocks is not None
+        prefix, _ = self._modulate(batch.inputs.blocks, self.t5.embedding(batch.inputs.words))
+        means = prefix.unflatten(0, (-1, self.config.queries)).mean(dim=1) / self.prefix_scale
+        logits = means @ F.normalize(self.t5.embedding(batch.choices)).T
+        return F.cross_entropy(logits.float()[batch.owners], batch.labels, reduction="sum")
 
     def _encode(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
         """The T5 encoder's output for every prompt, [1, T, T5's width], and the pointer's."""

@@ -7,8 +7,10 @@ B dialogs, R rounds, T history sentences, K regions, D the model's width.
 import torch
 from torch import Tensor, nn
 
+from seesay.dialog import FeatureSpec
 from seesay.models.raanet.batch import Regions
 from seesay.models.raanet.config import RaaNetConfig
+from seesay.models.raanet.tracker import Tracker, Words
 from seesay.models.standardize import Standardize
 
 
@@ -58,14 +60,15 @@ class TextualReference(nn.Module):
 class VisualReference(nn.Module):
     """Both stages of attention over one view of the image, the local or the global."""
 
-    def __init__(self, config: RaaNetConfig, feature_width: int) -> None:
+    def __init__(self, config: RaaNetConfig, spec: FeatureSpec) -> None:
         super().__init__()
         width = config.width
         self.attends = config.self_attention
         self.coattends = config.cross_attention and len(config.views) == 2
-        self.standardize = Standardize(feature_width)
-        self.project = nn.Linear(feature_width, width)
-        if self.attends:
+        self.standardize = Standardize(spec.width)
+        self.project = nn.Linear(spec.width, width)
+        self.tracker = Tracker(config.word_width, width, spec.grid) if config.tracker else None
+        if self.attends and not self.tracker:
             self.query = nn.Linear(2 * width, width)
             self.key = nn.Linear(width, width)
             self.value = nn.Linear(width, width)
@@ -80,11 +83,14 @@ class VisualReference(nn.Module):
         """V as [B, K, D]: equation 12 needs it as wide as the text."""
         return Regions(self.project(self.standardize(regions.rows).to(dtype)), regions.real)
 
-    def attend(self, text: Tensor, regions: Regions) -> tuple[Tensor, Tensor]:
+    def attend(self, text: Tensor, regions: Regions, words: Words | None) -> tuple[Tensor, Tensor]:
         """Equations 7 to 9, with λ = 1: V′ [B, R, D]."""
         rows, real = regions.rows, regions.real[:, None]
         if not self.attends:
             return average(rows, real)
+        if self.tracker and words:
+            found, weights = self.tracker(words, regions)
+            return self.dropout(found), weights
         weights = masked_softmax(self.query(text) @ self.key(rows).mT, real)
         return self.dropout(weights @ self.value(rows)), weights.detach()
 

@@ -15,6 +15,7 @@ class RaaNetConfig(ModelConfig):
     head_width: int = 256
     fusion_dropout: float = 0.5  # `dropout` is the attention modules'; 0 there turns this off too
     round_embedding: bool = False  # as written, the equations ignore the order of the history
+    tracker: bool = False  # beyond the paper: the first stage remembers where it looked
 
     min_word_count: int = 5
     caption_words: int = 40
@@ -41,6 +42,10 @@ class RaaNetConfig(ModelConfig):
         if self.reads == "all" and not self.views:
             raise ValueError(
                 "local_features and global_features are both null: for no picture, set reads=text"
+            )
+        if self.tracker and (self.bert or not self.self_attention):
+            raise ValueError(
+                "tracker reads words for the self_attention stage: leave that on, and bert off"
             )
         if not (self.history_average or self.history_attention):
             raise ValueError(

@@ -15,7 +15,8 @@ from seesay.models.raanet.attention import TextualReference, VisualReference, av
 from seesay.models.raanet.batch import Rounds, Sentences
 from seesay.models.raanet.bert import Bert
 from seesay.models.raanet.config import RaaNetConfig
-from seesay.models.raanet.lstm import PrefixLstm, rows
+from seesay.models.raanet.lstm import PrefixLstm, bags, rows
+from seesay.models.raanet.tracker import Words
 
 EMBEDDED_ROUNDS = 64  # later rounds share the last embedding
 
@@ -46,7 +47,7 @@ class Encoder(nn.Module):
         if "history" in texts and config.history_attention:
             self.textual = TextualReference(config)
         for view, name in config.views.items():
-            self.add_module(f"{view}_view", VisualReference(config, features[name].width))
+            self.add_module(f"{view}_view", VisualReference(config, features[name]))
         if config.views:
             self.gate_value = nn.Linear(2 * width, width, bias=False)
             self.gate = nn.Linear(2 * width, width, bias=False)
@@ -62,12 +63,15 @@ class Encoder(nn.Module):
         if rounds.history is not None:
             history = self.read("history", rounds.history, embedding)
             text, history_weights = self._refer(text, history, rounds.numbers)
-        cues, looks = self._look(text, rounds)
+        cues, looks = self._look(text, rounds, embedding)
         if cues:
             gate = torch.tanh(self.gate_value(text)) * torch.sigmoid(self.gate(text))  # eq. 13
             cues = [cue * gate for cue in cues]  # equation 12
         parts = torch.cat([text, *cues], dim=-1).flatten(0, 1)[rounds.places]
-        return Encoded(torch.tanh(self.fuse(self.dropout(parts))), history_weights, looks)  # eq. 14
+        fused = self.fuse(self.dropout(parts))
+        if self.config.tracker:  # or the tanh saturates before the tracker has learnt anything
+            fused = nn.functional.layer_norm(fused, fused.shape[-1:])
+        return Encoded(torch.tanh(fused), history_weights, looks)  # equation 14
 
     def read(self, text: str, sentences: Sentences, embedding: nn.Embedding) -> Tensor:
         """q or H: a vector for each sentence of the table."""
@@ -92,13 +96,17 @@ class Encoder(nn.Module):
         return torch.cat([questions, found], dim=-1), weights  # equation 6
 
     def _look(
-        self, text: Tensor, rounds: Rounds
+        self, text: Tensor, rounds: Rounds, embedding: nn.Embedding
     ) -> tuple[list[Tensor], dict[tuple[str, str], Tensor]]:
         """What each view's last stage found, and the weights of every stage."""
-        regions, cues, looks = {}, {}, {}
+        regions, cues, looks, words = {}, {}, {}, None
+        if self.config.tracker and rounds.history:
+            tables = rounds.history, rounds.questions
+            history, questions = (rows(bags(t.distinct, embedding), t.index) for t in tables)
+            words = Words(history, questions, rounds.numbers)
         for name, view in self.views.items():
             regions[name] = view.embed(getattr(rounds, f"{name}_regions"), text.dtype)
-            cues[name], weights = view.attend(text, regions[name])
+            cues[name], weights = view.attend(text, regions[name], words)
             if view.attends:
                 looks[name, "self-attention"] = weights
         other_cues = reversed(list(cues.values()))

@@ -64,6 +64,12 @@ def rows(table: Tensor, index: Tensor) -> Tensor:
     return nn.functional.embedding(index, table)
 
 
+def bags(forest: Forest, embedding: nn.Embedding) -> Tensor:
+    """The sum of each sentence's words."""
+    words = rows(embedding(forest.vocabulary), forest.words[forest.paths])
+    return torch.segment_reduce(words, "sum", lengths=forest.lengths, unsafe=True)
+
+
 class PrefixLstm(nn.Module):
     """One layer of `nn.LSTM`, with its weights and their names."""
 

@@ -19,7 +19,7 @@ from seesay.models.raanet.config import RaaNetConfig
 from seesay.models.raanet.decoder import LstmDecoder
 from seesay.models.raanet.encoder import Encoder
 from seesay.models.raanet.glove import glove_embedding
-from seesay.models.raanet.initialize import initialize
+from seesay.models.raanet.initialize import favour_tracker, initialize
 from seesay.models.raanet.lstm import PrefixLstm, rows
 from seesay.models.raanet.vocabulary import Vocabulary
 from seesay.models.relevance import relevance_loss, relevance_shares
@@ -58,6 +58,8 @@ class RaaNet(DialogModel):
         bert = Bert.download(config.bert) if config.bert else None
         model = cls(config, features, vocabulary, bert)
         initialize(model)
+        if config.tracker:
+            favour_tracker(model.embedding, model.head if model.writes else None)
         if config.glove:
             vectors = glove_embedding(config.glove, vocabulary.words, config.word_width)
             model.embedding.load_state_dict({"weight": vectors})

@@ -1,0 +1,28 @@
+#!/usr/bin/env -S seesay train
+# RAA-Net with its tracker, on 4×4 MNIST Dialog: 640 turns a step.
+output: runs/mnist-4x4-raanet
+data: data/mnist-4x4/train
+prepare:
+  task: mnist-dialog
+  grid: 4
+  train: 12000
+  val: 300
+  test: 1000
+  features: ["patches,size=64,layer=2"]
+model:
+  name: raanet
+  tracker: true
+  global_features: null
+  round_embedding: true
+  width: 64
+  word_width: 64
+  heads: 4
+  head_width: 16
+dropout: 0
+optimizer:
+  learning_rate: 5.0e-3
+  betas: [0.9, 0.98]
+  warmup_steps: 50
+validation: {every: 1000, dialogs: 300}
+steps: 8000
+batch_size: 64
