@@ -1,7 +1,7 @@
 #!/usr/bin/env -S seesay train
 # RAA-Net on VisDial v1.0, discriminative, with the published settings: 320 turns a step.
 # The paper gives no batch size or number of epochs: we take 32 dialogs, and 30 epochs.
-# docs/models.md has the overrides for v0.9, the generative decoder and each ablation.
+# docs/papers.md has the overrides for v0.9, the generative decoder and each ablation.
 # First: seesay prepare visdial --dialogs visdial_1.0_train.json --images COCO \
 #            --features regions=FASTER_RCNN.h5 grid=vgg19 --out data/visdial-raanet/train
 output: runs/raanet-visdial

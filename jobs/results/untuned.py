@@ -1,14 +1,11 @@
-"""Rank VisDial's options with a Flan-T5 that was never fine-tuned, for `seesay score visdial`.
+"""VisDial's metrics for a Flan-T5 that was never fine-tuned.
 
 It gets a prompt in plain words: seesay's own marks mean nothing to a model that has not seen them.
 """
 
 import argparse
-import json
 from collections.abc import Iterator
 from itertools import chain
-from pathlib import Path
-from typing import Any
 
 import torch
 
@@ -19,6 +16,9 @@ from seesay.models.t5.model import T5
 from seesay.models.t5.pretrained import convert, download
 from seesay.models.t5.scoring import score_candidates
 from seesay.models.t5.vocabulary import Vocabulary
+from seesay.scoring.metrics import Metrics, Predictions
+from seesay.scoring.ranks import ranks_from_scores
+from seesay.scoring.report import print_metrics
 from seesay.shards import ShardSet
 
 PROMPT = "Answer the last question about a photo of {caption}. {past} Q: {question} A:"
@@ -31,7 +31,7 @@ def prompts(dialog: Dialog) -> Iterator[str]:
 
 
 @torch.inference_mode()
-def ranked(t5: T5, vocabulary: Vocabulary, dialog: Dialog) -> Iterator[dict[str, Any]]:
+def ranked(t5: T5, vocabulary: Vocabulary, dialog: Dialog) -> Predictions:
     asked, options = list(prompts(dialog)), [turn.options for turn in dialog.turns]
     tokens = {
         text: [*ids, vocabulary.end]
@@ -40,21 +40,20 @@ def ranked(t5: T5, vocabulary: Vocabulary, dialog: Dialog) -> Iterator[dict[str,
     text, owners = pack([tokens[prompt] for prompt in asked])
     encoded = Encoded(t5.encode(t5.embedding(text.tokens)[None], text), owners)
     candidates = [[tokens[option] for option in row] for row in options]
-    for n, scores in enumerate(score_candidates(t5, encoded, candidates, vocabulary.start), 1):
-        ranks = scores.argsort(descending=True).argsort() + 1
-        yield {"image_id": int(dialog.id), "round_id": n, "ranks": ranks.tolist()}
+    scores = score_candidates(t5, encoded, candidates, vocabulary.start)
+    ranks = map(ranks_from_scores, dialog.turns, (row.tolist() for row in scores))
+    return Predictions(written={}, ranks=dict(enumerate(ranks)))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", help="a shard set")
-    parser.add_argument("--out", type=Path, required=True, help="the file of ranks")
     parser.add_argument("--t5", default="google/flan-t5-small")
     args = parser.parse_args()
     source, tokenizer = download(args.t5)
     t5, vocabulary = convert(source).eval(), Vocabulary.adapt(tokenizer)
-    rounds = (ranked(t5, vocabulary, dialog) for dialog in ShardSet(args.data).texts())
-    args.out.write_text(json.dumps(list(chain.from_iterable(rounds))))
+    results = ((dialog, ranked(t5, vocabulary, dialog)) for dialog in ShardSet(args.data).texts())
+    print_metrics(Metrics().score(results), as_json=False)
 
 
 if __name__ == "__main__":

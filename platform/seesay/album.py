@@ -5,7 +5,7 @@ Where the simulator draws at random, this takes the first, so that a call has on
 
 from collections.abc import Mapping, Sequence
 
-from seesay.dialog import Album, Call, Memory, Result, Turn
+from seesay.dialog import Album, Call, Memory, Prompt, Result, Turn
 
 Slots = Mapping[str, str | tuple[str, ...]]
 
@@ -15,6 +15,12 @@ PLACE_KEYS = ("place", "city", "state", "country")
 MOST_MEMORIES = 4096  # in an album that a model reads
 MOST_FOUND = 2
 RELATIVE_TIMES = ("right before", "right after", "on the same day")
+
+
+def after_call(prompt: Prompt, call: Call | None) -> Prompt:
+    """The prompt for the reply, once `call` has run on the dialog's album, if it has one."""
+    album, earlier = prompt.dialog.album, prompt.dialog.turns[: prompt.round]
+    return prompt.following(call, run_call(album, call, earlier) if album and call else None)
 
 
 def run_call(album: Album, call: Call, earlier: Sequence[Turn]) -> Result:

@@ -1,5 +1,5 @@
 import sys
 
-from seesay_cli.main import main
+from seesay_cli.main import launch
 
-sys.exit(main())
+sys.exit(launch())

@@ -29,9 +29,9 @@ class Chat:
         if args.options and self.decoding != Decoding():
             raise SeesayError("--options are ranked, not written: leave out the writing options")
         self.subject = self._read_subject()
-        single = self.subject.pictures and not self.subject.album
-        self.picture = read_image(self.subject.pictures[0]) if single else None
-        self.photos = self.subject.photos
+        self.picture, self.photos = self.subject.picture, self.subject.photos
+        if self.picture:
+            read_image(self.picture, for_side=1)  # a bad file need not wait for the model
         self.assistant = seesay.load(args.model, precision=args.precision)
         if not self.assistant.model.writes and not args.options:
             raise SeesayError("this model ranks answers and writes none: give --options")

@@ -1,6 +1,7 @@
 """The `seesay` command. Each subcommand imports its machinery only when it runs."""
 
 import argparse
+import gc
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -40,3 +41,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("seesay: interrupted", file=sys.stderr)
         return 130
     return 0
+
+
+def launch() -> int:
+    """`main` as a whole process. A fifth of a short one went on collecting PyTorch's modules."""
+    gc.set_threshold(100_000)
+    status = main()
+    gc.freeze()
+    return status

@@ -10,6 +10,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,12 +23,14 @@ from seesay.models.folder import load_model
 from seesay.prepare import prepare
 from seesay.shards import ShardSet
 from seesay.tasks.mnist_dialog import MnistDialog
+from seesay.tasks.mnist_dialog.scene import cell_features
 from seesay.training.driver import train
 from seesay.training.job import read_job
 from seesay_serving.server import serving
 
 JOBS = Path(__file__).with_name("demo_jobs")
 MODELS = ("crossmod", "raanet")
+ENGINE = "on Ray Train and DeepSpeed"
 
 
 class Size(NamedTuple):
@@ -35,9 +38,10 @@ class Size(NamedTuple):
     overrides: tuple[str, ...] = ()
 
 
-FULL = Size(MnistDialog(grid=2, train=12_000, val=0, test=100, dialogs_per_image=3))
+DATA = MnistDialog(grid=2, train=12_000, val=0, test=100, features=cell_features(2)[:1])
+FULL = Size(DATA)
 QUICK = Size(
-    MnistDialog(grid=2, train=200, val=0, test=8, dialogs_per_image=1),
+    replace(DATA, train=200, test=8, dialogs_per_image=1),
     ("steps=12", "optimizer.warmup_steps=2"),
 )
 
@@ -55,17 +59,19 @@ def tour(out: Path, quick: bool) -> None:
         yield
         report["seconds"][name] = round(time.monotonic() - started, 1)
 
+    def run_job(name: str, *overrides: str) -> str:
+        places = f"output={out / name}", f"data={data / 'train'}"
+        return train(read_job(JOBS / f"{name}.yaml", [*places, *overrides, *size.overrides]))
+
     with stage("prepare", "Generating MNIST Dialog, and extracting its features into shards"):
-        print("The published grid is 4×4. This one is 2×2, which minutes on a CPU can learn.")
+        print("The published grid is 4×4. This one is 2×2, which is quicker to learn.")
         prepare(size.data, data, ray=False)
 
     with connect():
-        for name, title in zip(
-            MODELS, ("Flan-T5-small with cross-modulation", "RAA-Net"), strict=True
-        ):
-            with stage(f"train_{name}", f"Training {title} on Ray Train and DeepSpeed"):
-                places = f"output={out / name}", f"data={data / 'train'}"
-                train(read_job(JOBS / f"{name}.yaml", [*places, *size.overrides]))
+        with stage("train_crossmod", f"Training cross-modulation, then Flan-T5-small, {ENGINE}"):
+            run_job("crossmod", f"start_from={run_job('align')}")
+        with stage("train_raanet", f"Training RAA-Net {ENGINE}"):
+            run_job("raanet")
 
         with stage("evaluate", "Evaluating on held-out dialogs"):
             print(f"{'':10}{'right images':>14}{'swapped images':>16}")
@@ -91,7 +97,7 @@ def tour(out: Path, quick: bool) -> None:
 def _claim(out: Path, quick: bool) -> None:
     """A full run replaces a quick one, which is worth nothing. Nothing else is ever replaced."""
     marker = out / ".quick"
-    made = [out / name for name in ("data", *MODELS) if (out / name).exists()]
+    made = [out / name for name in ("data", "align", *MODELS) if (out / name).exists()]
     if quick and made and not marker.exists():
         raise SeesayError(f"{made[0]} is not from a quick demo: choose another folder with --out")
     out.mkdir(parents=True, exist_ok=True)

@@ -6,14 +6,14 @@ BODY_TIMEOUT_S = 60
 
 MAX_TEXT_CHARACTERS = 1000
 MAX_HISTORY_TURNS = 64
-MAX_OPTIONS = 256
-MAX_OPTIONS_CHARACTERS = 20_000  # all together: VisDial's 100 options have about 2,000
+MAX_OPTIONS = 1024
+MAX_OPTIONS_CHARACTERS = 40_000  # all together: VisDial's 100 options have about 2,000
 MAX_CALL_CHARACTERS = 4000  # of an earlier turn's call, as JSON
 MAX_MESSAGE_PARTS = 16
 
-MAX_MEMORIES = 512  # COMET's albums have 100
-MAX_GRAPH_PARTS = 8000  # memories, their attributes, groups, and the groups' members
-MAX_GRAPH_CHARACTERS = 100_000
+MAX_MEMORIES = 1024  # COMET's albums have 100
+MAX_GRAPH_PARTS = 16_000  # memories, their attributes, groups, and the groups' members
+MAX_GRAPH_CHARACTERS = 200_000
 
 MAX_TOKENS = 256
 MAX_BEAMS = 8

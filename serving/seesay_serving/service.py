@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from PIL import Image
 
-from seesay.assistant import CALL_ONLY, Assistant, after_call
+from seesay.album import after_call
+from seesay.assistant import CALL_ONLY, Assistant
 from seesay.assistant.subject import Subject
 from seesay.dialog import Album, Memory, Prompt
 from seesay.inference.engine import Engine

@@ -53,6 +53,18 @@ def test_a_rotated_photo_is_upright_however_often_it_is_read(kind, orientation):
         assert looks_like(source, PICTURE, within=2)
 
 
+def test_a_large_jpeg_is_decoded_smaller_and_scales_to_the_same_picture():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    data = saved(PICTURE.resize((1500, 1000)), "JPEG", exif=exif)
+    whole, smaller = read_image(data), read_image(data, for_side=64)
+    assert (whole.size, smaller.size) == ((1000, 1500), (250, 375))
+    assert looks_like(smaller.resize((64, 64)), whole.resize((64, 64)), within=0.5)
+    assert read_image(data, for_side=224).size == whole.size
+    with pytest.raises(SeesayError, match="truncated"):
+        read_image(data[: len(data) * 9 // 10], for_side=1)
+
+
 @pytest.mark.parametrize(
     "data",
     [

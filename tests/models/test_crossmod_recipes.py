@@ -37,7 +37,7 @@ def small_job(tmp_path_factory, tiny_t5):
 
 
 def test_each_row_of_the_docs_is_a_model_of_its_own():
-    page = (CHECKOUT / "docs/models.md").read_text().partition("\n## RAA-Net")[0]
+    page = (CHECKOUT / "docs/papers.md").read_text().partition("\n## RAA-Net")[0]
     rows = re.findall(r"^\|.*\| `(model\..*)` \|$", page, re.M)
     comet = CHECKOUT / "jobs/crossmod-comet.yaml"
     assert len({read_job(comet, row.split()).model for row in ["", *rows]}) == 11

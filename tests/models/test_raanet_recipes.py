@@ -41,7 +41,7 @@ def ranks():
 
 
 def test_each_row_of_the_docs_is_a_model_of_its_own():
-    page = (CHECKOUT / "docs/models.md").read_text().partition("\n## RAA-Net")[2]
+    page = (CHECKOUT / "docs/papers.md").read_text().partition("\n## RAA-Net")[2]
     rows = re.findall(r"^\|.*\| `(model\.\w+=.*)` \|$", page, re.M)
     assert len({read_job(VISDIAL, row.split()).model for row in ["", *rows]}) == 17
 
@@ -69,6 +69,7 @@ def test_a_recipe_learns(name, small, tmp_path):
         "model.bert={bert} model.global_features=null checkpoint_activations=true",
         "model.decoder=generative model.objective=relevance checkpoint_activations=true",
         "model.reads=question",
+        "model.tracker=true checkpoint_activations=true",
     ],
 )
 def test_variants_learn_the_same_under_zero_3(variant, small, ranks, tmp_path):

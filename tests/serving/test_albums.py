@@ -110,7 +110,7 @@ def test_what_does_not_fit_an_album_is_named(crossmod, albums, given, client, bo
     def graph(memories):
         return {"graph": {"memory_graph_id": 1, "memories": memories}, "photos": None}
 
-    crowd = [{"name": "A"}] * 8000
+    crowd = [{"name": "A"}] * 16_000
     past = {"question": "q", "answer": "a"}
     with live(crossmod(albums, protocol="joint")) as served:
         for change, status, detail in [
@@ -130,8 +130,8 @@ def test_what_does_not_fit_an_album_is_named(crossmod, albums, given, client, bo
             (graph([first | {"time": "noon"}]), 422, "noon"),
             (graph([first | {"narrations": "\ud800"}]), 422, "graph"),
             (graph([{"memory_id": n} for n in range(MAX_MEMORIES + 1)]), 422, "memories, and may"),
-            (graph([first | {"participant": crowd}]), 422, "at most 8000"),
-            (graph([first | {"narrations": "x" * 100_001}]), 422, "at most 100000"),
+            (graph([first | {"participant": crowd}]), 422, "at most 16000"),
+            (graph([first | {"narrations": "x" * 200_001}]), 422, "at most 200000"),
         ]:
             headers = {"Content-Type": "application/json"}
             reply = served.client.post(

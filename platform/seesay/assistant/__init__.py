@@ -7,15 +7,14 @@ from typing import Any
 from PIL.Image import Image
 
 from seesay import CACHE_BYTES
-from seesay.album import mentioned, run_call
+from seesay.album import after_call, mentioned
 from seesay.assistant.sight import Sight
 from seesay.assistant.subject import About, Subject
-from seesay.dialog import Call, Dialog, Prompt, Turn
+from seesay.dialog import Dialog, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.inference.generation import Decoding, generate
 from seesay.inference.ranking import rank
 from seesay.models.protocol import DialogModel
-from seesay.vision import read_image
 
 History = Sequence[tuple[str, str] | Turn]  # (question, answer) or what `reply` gave, oldest first
 
@@ -57,7 +56,7 @@ class Assistant:
         if isinstance(options, str) or not options:
             raise SeesayError("options must be a list of one or more answers")
         prompt = self.prompt(image, question, history, caption)
-        if self.model.protocol:
+        if self.model.protocol:  # the options are replies to what its own call finds
             prompt = after_call(prompt, self._write(prompt, CALL_ONLY).call)
         return rank(self.model, [prompt], [options])[0]
 
@@ -70,10 +69,10 @@ class Assistant:
         subject = Subject.of(image)
         prompt = self.prompt(subject, question, history, caption)
         answer = self._write(prompt, Decoding()).answer if self.model.writes else ""
-        single = subject.pictures and not subject.album
-        picture = read_image(subject.pictures[0]) if single else None
         explanation, boxes = self.model.explain(prompt), self.sight.boxes(subject)
-        return draw_explanation(explanation, prompt, answer or "", picture, boxes, subject.photos)
+        return draw_explanation(
+            explanation, prompt, answer or "", subject.picture, boxes, subject.photos
+        )
 
     def prompt(
         self, image: About, question: str, history: History = (), caption: str = ""
@@ -90,12 +89,6 @@ class Assistant:
 
     def _write(self, prompt: Prompt, decoding: Decoding) -> Turn:
         return generate(self.model, [prompt], decoding=decoding)[0]
-
-
-def after_call(prompt: Prompt, call: Call | None) -> Prompt:
-    """Options for a model that makes calls are replies to what its own call finds."""
-    album, earlier = prompt.dialog.album, prompt.dialog.turns[: prompt.round]
-    return prompt.following(call, run_call(album, call, earlier) if album and call else None)
 
 
 def _turn(item: tuple[str, str] | Turn) -> Turn:

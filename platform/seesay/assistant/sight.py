@@ -46,8 +46,8 @@ class Sight:
 
     def boxes(self, subject: Subject) -> Features:
         """Where in the picture each feature's rows lie, for the features of which that is known."""
-        if self.extractor.specs and subject.pictures and not subject.album:
-            return self.extractor.boxes(subject.pictures[0])
+        if self.extractor.specs and subject.picture:
+            return self.extractor.boxes(subject.picture)
         return {name: grid_boxes(*spec.grid) for name, spec in self.specs.items() if spec.grid}
 
     def _extract(self, pictures: Sequence[ImageSource]) -> list[Features]:
@@ -108,6 +108,6 @@ class Sight:
 def _blame_a_memory(subject: Subject) -> None:
     for memory, photo in subject.photos.items():
         try:
-            read_image(photo)
+            read_image(photo, for_side=1)
         except SeesayError as error:
             raise SeesayError(f"memory {memory}: {error}") from error.__cause__

@@ -39,6 +39,11 @@ class Subject:
         )
 
     @property
+    def picture(self) -> ImageSource | None:
+        """The one picture, unless this is an album."""
+        return self.pictures[0] if self.pictures and not self.album else None
+
+    @property
     def photos(self) -> dict[int, ImageSource]:
         """An album's, by memory id."""
         memories = self.album.memories if self.album else ()

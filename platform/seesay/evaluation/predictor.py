@@ -4,13 +4,13 @@ from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import isnan
+from random import Random
 
 import numpy as np
 
 from seesay.dialog import Dialog, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.evaluation.plan import Piece
-from seesay.evaluation.sampling import sample
 from seesay.inference.generation import Decoding, generate
 from seesay.inference.ranking import rank
 from seesay.models.protocol import DialogModel
@@ -82,8 +82,12 @@ class Predictor:
 
     def _generate(self, model: DialogModel, prompts: Sequence[Prompt]) -> list[Turn]:
         decoding = replace(self.decoding, run_calls=self.protocol == "end-to-end")
-        write = sample if decoding.temperature else generate
-        return write(model, prompts, self.batch_size, decoding)
+        return generate(model, prompts, self.batch_size, decoding, self._seed_of)
+
+    def _seed_of(self, prompt: Prompt) -> int:
+        """With one seed, all turns would be lucky or unlucky together."""
+        place = self.decoding.seed, prompt.dialog.id, prompt.round, prompt.after_call
+        return Random(repr(place)).getrandbits(63)
 
     def _reply_prompt(self, prompt: Prompt, given: Predictions) -> Prompt:
         """Options stand where the model writes its reply, after the same call and result."""

@@ -7,7 +7,7 @@ from functools import partial
 
 from torch import Tensor
 
-from seesay.album import run_call
+from seesay.album import after_call
 from seesay.dialog import Prompt, Turn
 from seesay.inference.search import BeamSearch, Decoding, OneBeam, Search
 from seesay.models.protocol import DialogModel
@@ -62,19 +62,15 @@ class Draft:
         return parents
 
     def _conclude(self, turn: Turn) -> None:
-        prompt, album = self.prompt, self.prompt.dialog.album
         if self.decoding.run_calls:
-            if prompt.after_call:
-                made = prompt.turn
-                turn = replace(turn, answer=turn.answer or "", call=made.call, result=made.result)
-            elif album and turn.call:
-                earlier = prompt.dialog.turns[: prompt.round]
-                turn = replace(turn, result=run_call(album, turn.call, earlier))
-            if turn.answer is None:
-                self.prompt, self.search = prompt.following(turn.call, turn.result), None
-                return
-            if turn.result:
-                turn = replace(turn, shown=turn.result.memories)
+            if not self.prompt.after_call:
+                self.prompt = after_call(self.prompt, turn.call)
+                if turn.answer is None:  # the reply is a second text
+                    self.search = None
+                    return
+            call, result = self.prompt.turn.call, self.prompt.turn.result
+            shown = result.memories if result else ()
+            turn = replace(turn, answer=turn.answer or "", call=call, result=result, shown=shown)
         self._tell(turn)
         self.outcome = turn
 

@@ -1,7 +1,8 @@
 """Generation with continuous batching: turns join and leave between decoding steps."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import chain, islice
 from typing import Any
 
@@ -102,9 +103,16 @@ class Generator:
 
 
 def generate(
-    model: DialogModel, prompts: Iterable[Prompt], slots: int = 64, decoding: Decoding = GREEDY
+    model: DialogModel,
+    prompts: Iterable[Prompt],
+    slots: int = 64,
+    decoding: Decoding = GREEDY,
+    seed_of: Callable[[Prompt], int] | None = None,
 ) -> list[Turn]:
-    """The turns, in order. It takes prompts only as slots come free, and a beam takes a slot."""
+    """The turns, in order. It takes prompts only as slots come free, and a beam takes a slot.
+
+    `seed_of` gives each turn a seed of its own, in place of `decoding.seed`.
+    """
     waiting = iter(prompts)
     first = list(islice(waiting, max(slots // decoding.beams, 1)))
     if not first:
@@ -114,7 +122,8 @@ def generate(
 
     def drafts() -> Iterator[Draft]:
         for number, prompt in enumerate(chain(first, waiting)):
-            numbers[draft := Draft(model, prompt, decoding)] = number
+            own = replace(decoding, seed=seed_of(prompt)) if seed_of else decoding
+            numbers[draft := Draft(model, prompt, own)] = number
             yield draft
 
     sizes = len(first) * decoding.beams, token_limit(model, decoding)

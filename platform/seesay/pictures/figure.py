@@ -14,6 +14,7 @@ from seesay.vision.image import ImageSource, read_image
 
 MOST_TURNS = 12
 MOST_MEMORIES = 5
+SIDE = 256  # about the pixels that a picture is drawn with
 FOUND = {"fill": False, "edgecolor": ORANGE, "linewidth": 2.5}
 
 
@@ -21,7 +22,7 @@ def draw_explanation(
     explanation: Explanation,
     prompt: Prompt,
     answer: str,
-    image: Image.Image | None,
+    image: ImageSource | None,
     boxes: Mapping[str, np.ndarray],
     photos: Mapping[int, ImageSource] = {},
 ) -> Image.Image:
@@ -39,7 +40,7 @@ def draw_explanation(
         sheet.y += sheet.text(f"found by the call: {names}", 22, sheet.y, WIDTH - 22, color=MUTED)
     looks = [look for look in explanation.looks if look.weights]
     if looks or image:
-        draw_looks(sheet, looks, image, boxes)
+        draw_looks(sheet, looks, read_image(image, SIDE) if image else None, boxes)
     for stage, weights in explanation.memories.items():
         if weights and prompt.dialog.album:
             _draw_memories(sheet, stage, weights, prompt.dialog.album, photos, found)
@@ -104,7 +105,7 @@ def _draw_memory(
 ) -> float:
     """Gives where it ends."""
     if photo:
-        sheet.picture(ImageOps.pad(read_image(photo), card.pixels, color=FAINT), card)
+        sheet.picture(ImageOps.pad(read_image(photo, SIDE), card.pixels, color=FAINT), card)
     else:
         sheet.rectangle(card, facecolor=FAINT)
     y = card.y + card.height + 3

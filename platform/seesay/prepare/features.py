@@ -56,7 +56,7 @@ class FeatureMaker:
                 for file in self.files.values():
                     file.rows(name)
                 if self.models:
-                    read_image(reading.picture(name))
+                    read_image(reading.picture(name), for_side=1)
             except SeesayError as error:
                 return str(error)
             return None

@@ -78,7 +78,7 @@ class Extractor:
         boxes = {name: grid_boxes(*spec.grid or (1, 1)) for name, spec in self.specs.items()}
         for recipe, outputs in self._outputs.items():
             for name in (name for name, output in outputs.items() if output == "regions"):
-                pixels = self._pixels([_square(read_image(image), recipe)], recipe)
+                pixels = self._pixels([_square(image, recipe)], recipe)
                 boxes[name] = self._models[recipe](pixels)["boxes"][0].cpu().numpy()
         return boxes
 
@@ -98,8 +98,7 @@ class Extractor:
 
     def _resized(self, source: ImageSource) -> dict[Recipe, np.ndarray]:
         """Done as each picture is decoded, so that a batch never holds photos at full size."""
-        image = read_image(source)
-        return {recipe: _square(image, recipe) for recipe in self._models}
+        return {recipe: _square(source, recipe) for recipe in self._models}
 
     def _pixels(self, squares: Sequence[np.ndarray], recipe: Recipe) -> Tensor:
         pixels = torch.from_numpy(np.stack(squares)).to(self.device) / 255  # [B, S, S, 3]
@@ -121,6 +120,6 @@ def grid_boxes(down: int, across: int) -> np.ndarray:
     return np.stack([x / across, y / down, (x + 1) / across, (y + 1) / down], axis=1)
 
 
-def _square(image: Image.Image, recipe: Recipe) -> np.ndarray:
+def _square(source: ImageSource, recipe: Recipe) -> np.ndarray:
     resample = Image.Resampling[recipe.resample.upper()]
-    return np.asarray(image.resize((recipe.size, recipe.size), resample))
+    return np.asarray(read_image(source, recipe.size).resize((recipe.size,) * 2, resample))

@@ -16,6 +16,7 @@ ImageSource = str | os.PathLike[str] | bytes | Image.Image
 MAX_PIXELS = 80_000_000
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")
 DECODING_THREADS = min(8, os.cpu_count() or 1)  # Pillow decodes without the GIL
+OVERSAMPLING = 3  # with so many pixels to spare each way, scaling twice is like scaling once
 BACKGROUND = "white"  # behind transparent pixels
 
 # Pillow warns only of sizes that are refused here, and of damaged tags that viewers ignore too.
@@ -23,15 +24,21 @@ warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
 
 
-def read_image(source: ImageSource) -> Image.Image:
-    """Decode the whole picture: upright, opaque, 8-bit sRGB."""
+def read_image(source: ImageSource, for_side: int | None = None) -> Image.Image:
+    """Decode the whole picture: upright, opaque, 8-bit sRGB.
+
+    If it is to be scaled to `for_side` pixels, a JPEG far above that is decoded at a smaller scale.
+    """
     name = os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
     try:
         if isinstance(source, Image.Image):
-            return _as_seen(source)
+            return _as_seen(_checked(source))
         with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
             refuse_pointer(name, file.read(64))
-            return _as_seen(Image.open(file, formats=FORMATS))
+            image = _checked(Image.open(file, formats=FORMATS))
+            if for_side:
+                image.draft(None, (OVERSAMPLING * for_side,) * 2)
+            return _as_seen(image)
     except Image.DecompressionBombError as error:
         raise SeesayError(f"{name} has over {MAX_PIXELS:,} pixels: scale it down") from error
     except Image.UnidentifiedImageError as error:
@@ -43,11 +50,15 @@ def read_image(source: ImageSource) -> Image.Image:
         raise SeesayError(f"{name} cannot be read: {cause}") from error
 
 
-def _as_seen(image: Image.Image) -> Image.Image:
+def _checked(image: Image.Image) -> Image.Image:
     if image.width * image.height > MAX_PIXELS:
         raise Image.DecompressionBombError
     if not image.width or not image.height:
         raise ValueError("it has no pixels")
+    return image
+
+
+def _as_seen(image: Image.Image) -> Image.Image:
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):
         image = _to_8_bits(image)

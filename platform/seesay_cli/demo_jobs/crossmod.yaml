@@ -1,20 +1,22 @@
-# Cross-modulation, small enough for five minutes of CPU: 40 turns a step.
+# Flan-T5 learns to read the blocks of align.yaml: 40 turns a step.
 output: runs/demo/crossmod
 data: runs/demo/data/train
+start_from: runs/demo/align/model
 model:
   name: crossmod
   t5: google/flan-t5-small
   queries: 2
-  width: 128
+  width: 64
   heads: 4
-  feed_forward: 256
+  feed_forward: 128
   groups: 1
+  max_history_tokens: 32  # about three turns
   t5_history_turns: 0  # only the blocks read the history, which leaves T5 a quarter of the tokens
 dropout: 0
 optimizer:
-  learning_rate: 1.0e-3
-  rate_factors: {t5: 0}  # in so short a run, a frozen T5 learns more
+  learning_rate: 1.0e-4
+  rate_factors: {t5: 5, t5.embedding: 0, t5.head: 0, to_t5: 10}
   betas: [0.9, 0.98]
-  warmup_steps: 20
-steps: 400
+  warmup_steps: 10
+steps: 80
 batch_size: 4

@@ -48,12 +48,10 @@ class Inputs(Movable):
 
 
 @dataclass(frozen=True)
-class AnswerBatch(Movable):
+class LabelledBatch(Movable):
     inputs: Inputs
-    answers: Packed  # the decoder's inputs
+    labels: Tensor  # [T]: one for each token of each answer
     owners: Tensor  # [T]: each one's prompt
-    sees_prompt: Adjacency
-    labels: Tensor  # [T]
 
     @property
     def targets(self) -> int:
@@ -62,6 +60,17 @@ class AnswerBatch(Movable):
     @property
     def tokens(self) -> int:
         return len(self.inputs.prompt.tokens) + len(self.labels)
+
+
+@dataclass(frozen=True)
+class AnswerBatch(LabelledBatch):
+    answers: Packed  # the decoder's inputs
+    sees_prompt: Adjacency
+
+
+@dataclass(frozen=True)
+class AlignmentBatch(LabelledBatch):
+    choices: Tensor  # the distinct tokens of the batch, which `labels` index
 
 
 @dataclass(frozen=True)
@@ -78,22 +87,6 @@ class RelevanceBatch(Movable):
     @property
     def tokens(self) -> int:
         return len(self.owners) + sum(map(len, chain(*self.candidates)))
-
-
-@dataclass(frozen=True)
-class AlignmentBatch(Movable):
-    inputs: Inputs
-    choices: Tensor  # the distinct tokens of the batch, its answers' among them
-    labels: Tensor  # [T]: the place in `choices` of each token of each answer
-    owners: Tensor  # [T]: each one's prompt
-
-    @property
-    def targets(self) -> int:
-        return len(self.labels)
-
-    @property
-    def tokens(self) -> int:
-        return len(self.inputs.prompt.tokens) + len(self.labels)
 
 
 TrainingBatch = AnswerBatch | RelevanceBatch | AlignmentBatch
@@ -137,11 +130,11 @@ class Collator:
             labels = concatenate(targets)
             choices, place = _distinct(inputs.words, labels)
             owners = torch.repeat_interleave(torch.tensor([len(target) for target in targets]))
-            return AlignmentBatch(inputs, choices, place[labels], owners)
+            return AlignmentBatch(inputs, place[labels], owners, choices)
         answers, owners = pack([[marks.start, *target] for target in targets], causal=True)
         labels = concatenate([[*target, marks.end] for target in targets])
         sees_prompt = Adjacency.from_segments(owners, token_owners)
-        return AnswerBatch(inputs, answers, owners, sees_prompt, labels)
+        return AnswerBatch(inputs, labels, owners, answers, sees_prompt)
 
     def candidates(
         self, options: Sequence[Sequence[str]], leads: Sequence[list[int]]

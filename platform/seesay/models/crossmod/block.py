@@ -3,11 +3,11 @@
 import torch
 from torch import Tensor, nn
 
-from seesay.models.attention import CrossAttention, Heads, PositionBias, SelfAttention
+from seesay.models.attention import CrossAttention, Heads, PositionBias, SelfAttention, attention
 from seesay.models.crossmod.batch import TextWithQueries
 from seesay.models.crossmod.config import CrossModConfig
 from seesay.models.crossmod.context import Graph
-from seesay_kernels import Adjacency, RelativeBias, adjacency_attention
+from seesay_kernels import Adjacency, RelativeBias
 
 
 def mix_keys(keys: Tensor, graph: Graph, config: CrossModConfig) -> Tensor:
@@ -16,7 +16,7 @@ def mix_keys(keys: Tensor, graph: Graph, config: CrossModConfig) -> Tensor:
     scale = None if graph.edge_bias is None else 0.5 / keys.shape[-1]
     for _ in range(0 if config.structure == "none" else config.hops):
         asking = keys if config.structure == "masked" else torch.zeros_like(keys)  # all alike
-        keys = adjacency_attention(asking, keys, keys, graph.edges, scale, bias=graph.edge_bias)
+        keys = attention(asking, keys, keys, graph.edges, scale, bias=graph.edge_bias)
     return keys
 
 
@@ -53,8 +53,8 @@ class Group(nn.Module):
         sees_graph: Adjacency,
         last: bool,
     ) -> Tensor:
-        for norm, attention in zip(self.attention_norms, self.attentions, strict=True):
-            x = x + self.dropout(attention(norm(x), text.adjacency, bias))
+        for norm, attend in zip(self.attention_norms, self.attentions, strict=True):
+            x = x + self.dropout(attend(norm(x), text.adjacency, bias))
 
         keys, values = self.cross_attention.keys_and_values(graph.nodes)
         keys = mix_keys(keys, graph, self.config)
