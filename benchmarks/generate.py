@@ -8,6 +8,7 @@ from functools import partial
 import torch
 
 from benchmarks import ctranslate
+from benchmarks.floor import describe_floor
 from benchmarks.harness import Options, Result, in_turns
 from benchmarks.models import twins
 from benchmarks.stock import Stock
@@ -33,13 +34,14 @@ def run(options: Options) -> Iterator[Result]:
     lengths = [min(len(tokens[text]) + 1, MAX_TOKENS) for text in answers]
     requests = list(zip(prompts, lengths, strict=True))
 
+    def parts(concurrent: int) -> list[Requests]:
+        count, size = (TINY_PARTS if options.tiny else PARTS)[concurrent]
+        return [requests[n * size : (n + 1) * size] for n in range(count)]
+
     def race(concurrent: int, servers: Sequence[Server]) -> list[float]:
         """Each server's seconds for an answer."""
-        count, size = (TINY_PARTS if options.tiny else PARTS)[concurrent]
-        parts = [requests[n * size : (n + 1) * size] for n in range(count)]
-        return [
-            total / (count * size) for total in in_turns(servers, requests[-2:], parts, options)
-        ]
+        totals = in_turns(servers, requests[-2:], parts(concurrent), options)
+        return [total / sum(map(len, parts(concurrent))) for total in totals]
 
     on_cpu = options.device.type == "cpu"
     models = {"fp32": ours, "int8": deepcopy(ours)} if on_cpu else {"bf16": ours}
@@ -51,7 +53,10 @@ def run(options: Options) -> Iterator[Result]:
         *times, peer_s = race(concurrent, [*servers, partial(_transformers, stock, concurrent)])
         for precision, seconds in zip(models, times, strict=True):
             case = f"generate, {concurrent} at a time, {precision}"
-            yield Result(case, "transformers", seconds, peer_s, {"peer_in": next(iter(models))})
+            details: dict[str, float | str] = {"peer_in": next(iter(models))}
+            if precision == "fp32" and not options.tiny:
+                details |= describe_floor(ours, servers[0], parts(concurrent))
+            yield Result(case, "transformers", seconds, peer_s, details)
 
     if on_cpu and ctranslate.installed():
         alone = CrossMod(replace(ours.config, reads="text"), {}, models["int8"].t5, ours.vocabulary)

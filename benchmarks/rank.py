@@ -6,6 +6,7 @@ from functools import partial
 
 import torch
 
+from benchmarks.floor import describe_floor
 from benchmarks.harness import Options, Result, in_turns
 from benchmarks.models import every_turn, twins
 from seesay.dialog import Prompt
@@ -34,9 +35,11 @@ def run(options: Options) -> Iterator[Result]:
         *times, peer_s = in_turns(works, [Prompt(spare, 4)], batches, options)
         *found, expected = torch.tensor(scores)
         for precision, seconds, ours_found in zip(models, times, found, strict=True):
-            details = {
+            details: dict[str, float | str] = {
                 "peer_in": next(iter(models)),
                 "largest_relative_difference": f"{(ours_found / expected - 1).abs().max():.1e}",
             }
+            if precision == "fp32" and not options.tiny:
+                details |= describe_floor(ours, works[0], batches)
             case = f"rank, {size} at a time, {precision}"
             yield Result(case, "transformers", seconds / len(turns), peer_s / len(turns), details)

@@ -1,5 +1,6 @@
 #!/usr/bin/env -S seesay train
 # Cross-modulation on MNIST Dialog, with the published settings: 60 turns a step, for 20 epochs.
+# docs/results.md has a far cheaper way: early ViT layers, and a first stage without T5.
 # The data is generated. For the original, use `prepare: {task: mnist-dialog-published, folder: DIR}`.
 output: runs/crossmod-mnist-dialog
 data: data/mnist-dialog/train

@@ -1,32 +1,29 @@
 #!/usr/bin/env -S seesay train
-# RAA-Net on generated 4×4 MNIST Dialog: 320 turns a step, for 30 epochs.
-# The paper has no results on it. This is its generative model and its schedule, with a round
-# embedding, since "it" and "them" here mean what the very last turn picked out.
-output: runs/raanet-mnist-dialog
-data: data/mnist-dialog-raanet/train
+# RAA-Net with its tracker, on generated 4×4 MNIST Dialog: 640 turns a step.
+# The loss hardly moves for the first 2,000 steps, and then falls fast.
+output: runs/mnist-4x4-raanet
+data: data/mnist-4x4/train
 prepare:
   task: mnist-dialog
   grid: 4
-  train: 30000  # images, with three dialogs each
+  train: 12000  # images, with three dialogs each
+  val: 300
+  test: 300
+  features: ["patches,size=64,layer=2"]  # a row for each digit; later layers lose the digits
 model:
   name: raanet
-  decoder: generative
-  local_features: patches
-  global_features: grid
-  width: 512
-  heads: 4
-  head_width: 256
-  word_width: 300
+  tracker: true
+  global_features: null
   round_embedding: true
-  fusion_dropout: 0.5
-dropout: 0.1
+  width: 64
+  word_width: 64
+  heads: 4
+  head_width: 16
+dropout: 0
 optimizer:
-  learning_rate: 4.0e-4
-  decay: halving
-  halve_every: 28130  # 10 epochs of 90,000 dialogs
-steps: 84390
-batch_size: 32
-seed: 0
-zero: 1
-precision: fp32
-checkpoint_every: 2813
+  learning_rate: 5.0e-3
+  betas: [0.9, 0.98]
+  warmup_steps: 50
+validation: {every: 1000, dialogs: 300}
+steps: 8000
+batch_size: 64

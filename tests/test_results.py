@@ -11,6 +11,7 @@ from seesay.dialog import Dialog, Turn
 from seesay.models.t5.pretrained import convert, download
 from seesay.models.t5.vocabulary import Vocabulary
 from seesay.prepare import prepare
+from seesay.scoring.metrics import Predictions
 from seesay.shards import ShardSet
 from seesay_cli.main import main
 from tests.manual import CHECKOUT
@@ -74,3 +75,14 @@ def test_the_untuned_baseline_ranks_as_transformers_does(tiny_t5):
         )
         losses = torch.stack([stock(asked, labels=each).loss * each.numel() for each in labels])
         assert found[n] == (losses.argsort().argsort() + 1).tolist()
+
+
+def test_the_gain_is_taken_turn_by_turn(tmp_path):
+    with_gain = runpy.run_path(str(CHECKOUT / "jobs/results/untuned.py"))["with_gain"]
+    turn = Turn("is it?", "yes", ("yes", "no"), answer_index=0)
+    results = [(Dialog(str(n), (turn,)), Predictions({}, {0: [2, 1]})) for n in range(4)]
+    tuned = [{"image_id": n, "round_id": 1, "ranks": [1, 2] if n else [2, 1]} for n in range(4)]
+    (tmp_path / "tuned.json").write_text(json.dumps(tuned))
+    figures = with_gain(results, tmp_path / "tuned.json")
+    assert (figures["mrr"], figures["mrr gain"]) == (0.5, 0.375)
+    assert figures["intervals"]["mrr gain"] == [0.125, 0.5]

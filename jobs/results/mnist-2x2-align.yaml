@@ -2,7 +2,7 @@
 # The first stage of mnist-2x2-crossmod.yaml: the blocks alone, 160 turns a step.
 output: runs/mnist-2x2-align
 data: data/mnist-2x2/train
-prepare: {task: mnist-dialog, grid: 2, train: 20000, val: 300, test: 1000}
+prepare: {task: mnist-dialog, grid: 2, train: 20000, val: 300, test: 300}
 model:
   name: crossmod
   t5: google/flan-t5-small

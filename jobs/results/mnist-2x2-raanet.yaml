@@ -2,7 +2,7 @@
 # RAA-Net with its tracker, on 2×2 MNIST Dialog: 320 turns a step.
 output: runs/mnist-2x2-raanet
 data: data/mnist-2x2/train
-prepare: {task: mnist-dialog, grid: 2, train: 20000, val: 300, test: 1000}
+prepare: {task: mnist-dialog, grid: 2, train: 20000, val: 300, test: 300}
 model:
   name: raanet
   tracker: true

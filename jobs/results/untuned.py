@@ -1,11 +1,14 @@
-"""VisDial's metrics for a Flan-T5 that was never fine-tuned.
+"""VisDial's metrics for a Flan-T5 that was never fine-tuned, and what fine-tuning gains.
 
 It gets a prompt in plain words: seesay's own marks mean nothing to a model that has not seen them.
 """
 
 import argparse
+import json
 from collections.abc import Iterator
 from itertools import chain
+from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -16,8 +19,9 @@ from seesay.models.t5.model import T5
 from seesay.models.t5.pretrained import convert, download
 from seesay.models.t5.scoring import score_candidates
 from seesay.models.t5.vocabulary import Vocabulary
-from seesay.scoring.metrics import Metrics, Predictions
-from seesay.scoring.ranks import ranks_from_scores
+from seesay.scoring.metrics import Metrics, Predictions, Results
+from seesay.scoring.ranks import rank_metrics, ranks_from_scores
+from seesay.scoring.ratios import Ratios
 from seesay.scoring.report import print_metrics
 from seesay.shards import ShardSet
 
@@ -45,15 +49,29 @@ def ranked(t5: T5, vocabulary: Vocabulary, dialog: Dialog) -> Predictions:
     return Predictions(written={}, ranks=dict(enumerate(ranks)))
 
 
+def with_gain(results: Results, tuned_ranks: Path) -> dict[str, Any]:
+    """Both models meet the same dialogs, so the gain is far surer than either figure."""
+    results, gains = list(results), Ratios()
+    entries = json.loads(tuned_ranks.read_bytes())
+    tuned = {(str(entry["image_id"]), entry["round_id"] - 1): entry["ranks"] for entry in entries}
+    for dialog, given in results:
+        for n, turn in enumerate(dialog.turns):
+            before, after = (rank_metrics(turn, r) for r in (given.ranks[n], tuned[dialog.id, n]))
+            gains.add(dialog.id, {f"{name} gain": after[name] - before[name] for name in before})
+    figures = Metrics().score(results)
+    return figures | gains.metrics() | {"intervals": figures["intervals"] | gains.intervals()}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", help="a shard set")
+    parser.add_argument("data", type=ShardSet, help="a shard set")
+    parser.add_argument("tuned", type=Path, help="what `seesay evaluate --submission` wrote for it")
     parser.add_argument("--t5", default="google/flan-t5-small")
     args = parser.parse_args()
     source, tokenizer = download(args.t5)
     t5, vocabulary = convert(source).eval(), Vocabulary.adapt(tokenizer)
-    results = ((dialog, ranked(t5, vocabulary, dialog)) for dialog in ShardSet(args.data).texts())
-    print_metrics(Metrics().score(results), as_json=False)
+    results = ((dialog, ranked(t5, vocabulary, dialog)) for dialog in args.data.texts())
+    print_metrics(with_gain(results, args.tuned), as_json=False)
 
 
 if __name__ == "__main__":

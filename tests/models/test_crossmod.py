@@ -48,8 +48,14 @@ def test_loss_and_every_gradient_match_transformers(twins, backend, monkeypatch)
     assert [name for name, grad in found.items() if not grad.any()] == []
 
 
-def test_tree_scores_equal_option_by_option_scores(twins, monkeypatch):
-    monkeypatch.setattr("seesay.models.t5.scoring.HEAD_ROWS", 100)
+@pytest.mark.parametrize("tokens_at_once", [1, 450, 10_000])
+def test_tree_scores_equal_option_by_option_scores(twins, monkeypatch, tokens_at_once):
+    for name, value in {
+        "HEAD_ROWS": 100,
+        "CPU_HEAD_ROWS": 100,
+        "CPU_TOKENS": tokens_at_once,
+    }.items():
+        monkeypatch.setattr(f"seesay.models.t5.scoring.{name}", value)
     ours, stock, dialogs = twins
     prompts = [Prompt(dialogs[0], 0), Prompt(dialogs[1], 7), Prompt(dialogs[0], 9)]
     options = [[*p.turn.options[: 30 + p.round], "", "w1", "w1"] for p in prompts]

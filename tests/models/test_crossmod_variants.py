@@ -151,7 +151,8 @@ def test_the_dense_loss_is_the_cross_entropy_of_the_ranking_scores(monkeypatch):
     dialog = replace(dialog, turns=(replace(dialog.turns[0], relevance=()), judged))
     model = small_crossmod(picture_dialogs(), objective="relevance")
     (found,) = torch.tensor(rank(model, [Prompt(dialog, 1)], [judged.options])).log_softmax(1)
-    monkeypatch.setattr("seesay.models.t5.scoring.HEAD_ROWS", 8)
+    for name in "HEAD_ROWS", "CPU_HEAD_ROWS":
+        monkeypatch.setattr(f"seesay.models.t5.scoring.{name}", 8)
     calls = []
     model.t5.head.register_forward_hook(lambda *call: calls.append(call))
     torch.testing.assert_close(model(model.collate([dialog])), -(found[0] + 2 * found[1]) / 3)

@@ -30,7 +30,7 @@ def small(tmp_path_factory):
     return [
         f"data={write_shards(folder / 'shards', corpus)}",
         *(f"model.{setting}" for setting in f"{model} local_features=patches".split()),
-        *("prepare=null", "steps=4", "batch_size=3", "dropout=0"),
+        *("prepare=null", "validation=null", "steps=4", "batch_size=3", "dropout=0"),
     ]
 
 
