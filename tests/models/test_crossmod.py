@@ -24,10 +24,8 @@ def scores(model, prompts, options=("w1", "w2 w3")):
 
 @pytest.mark.parametrize("backend", ["torch", "triton"])
 def test_loss_and_every_gradient_match_transformers(twins, backend, monkeypatch):
-    for module in (attention, block):
-        monkeypatch.setattr(
-            module, "adjacency_attention", partial(adjacency_attention, backend=backend)
-        )
+    chosen = partial(adjacency_attention, backend=backend)
+    monkeypatch.setattr(attention, "adjacency_attention", chosen)
     ours, stock, dialogs = twins
     dialogs = [
         replace(dialogs[0], turns=dialogs[0].turns[:4]),
