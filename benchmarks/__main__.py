@@ -27,6 +27,7 @@ def main() -> None:
     parser.add_argument("name", choices=[*NAMES, "gpu"], help=f"gpu runs {', '.join(ON_GPU)}")
     parser.add_argument("--dialogs", type=Path, metavar="FILE", help="take text from VisDial")
     parser.add_argument("--cases", default="", metavar="START", help="only some of the cases")
+    parser.add_argument("--bf16", action="store_true", help="both sides in bf16, as on a GPU")
     parser.add_argument("--tiny", action="store_true", help="only show that it runs")
     parser.add_argument("--json", action="store_true", help="print the results as JSON")
     args = parser.parse_args()
@@ -37,7 +38,7 @@ def main() -> None:
     if device.type == "cuda":
         hardware = torch.cuda.get_device_name()
     tiny = args.tiny or (args.name == "gpu" and device.type == "cpu")
-    options = Options(device, args.dialogs, tiny, args.cases)
+    options = Options(device, args.dialogs, tiny, args.cases, args.bf16)
 
     results = []
     with redirect_stdout(sys.stderr if args.json else sys.stdout):

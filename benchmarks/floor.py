@@ -9,7 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.harness import Options, measure
-from seesay.inference.cpu_layers import Fp32Linear
+from seesay.inference.cpu_layers import Avx512Linear, Fp32Linear
+from seesay.products import onednn_linear
 
 Part = TypeVar("Part", bound=Sized)
 
@@ -18,27 +19,30 @@ FAR_BEYOND_CACHE = 2**27  # numbers
 
 
 @cache
-def peaks() -> tuple[float, float]:
-    """The fp32 operations a second of a plain product, and the bytes a second of a plain sum."""
-    square, long = torch.randn(SIDE, SIDE), torch.ones(FAR_BEYOND_CACHE)
-    options = Options(torch.device("cpu"))
-    onednn = partial(torch.ops.mkldnn._linear_pointwise, square, square, None, "none", [], "")
-    product_s = min(measure(work, options).seconds for work in (partial(square.mm, square), onednn))
+def peaks(options: Options) -> tuple[float, float]:
+    """The operations a second of a plain product, and the bytes a second of a plain sum."""
+    square, long = torch.randn(SIDE, SIDE, dtype=options.dtype), torch.ones(FAR_BEYOND_CACHE)
+    products = (partial(product, square, square) for product in (torch.mm, onednn_linear))
+    product_s = min(measure(product, options).seconds for product in products)
     return 2 * SIDE**3 / product_s, long.nbytes / measure(long.sum, options).seconds
 
 
 def describe_floor(
-    model: nn.Module, work: Callable[[Part], object], parts: Sequence[Part]
+    model: nn.Module, work: Callable[[Part], object], parts: Sequence[Part], options: Options
 ) -> dict[str, float]:
     """For a request. A layer takes its arithmetic or the reading of its weights, if longer."""
-    (flops, bytes_per_s), times_s = peaks(), []
+    layers = [layer for layer in model.modules() if isinstance(layer, Fp32Linear | Avx512Linear)]
+    if options.tiny or not layers:
+        return {}
+    (flops, bytes_per_s), times_s = peaks(options), []
 
-    def count(layer: Fp32Linear, inputs: tuple[Tensor]) -> None:
+    def count(layer: Fp32Linear | Avx512Linear, inputs: tuple[Tensor]) -> None:
         arithmetic = 2 * inputs[0].numel() * len(layer.weight)
-        times_s.append(max(arithmetic / flops, layer.weight.nbytes / bytes_per_s))
+        size = layer.weight.numel() * options.dtype.itemsize
+        times_s.append(max(arithmetic / flops, size / bytes_per_s))
 
     with ExitStack() as hooks:
-        for layer in (layer for layer in model.modules() if isinstance(layer, Fp32Linear)):
+        for layer in layers:
             hooks.enter_context(layer.register_forward_pre_hook(count))
         for part in parts:
             work(part)

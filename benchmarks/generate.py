@@ -1,7 +1,6 @@
 """Greedy answers, as long as the true ones: from image features and text, and from text alone."""
 
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
 from dataclasses import replace
 from functools import partial
 
@@ -10,12 +9,11 @@ import torch
 from benchmarks import ctranslate
 from benchmarks.floor import describe_floor
 from benchmarks.harness import Options, Result, in_turns
-from benchmarks.models import twins
+from benchmarks.models import in_each_precision, twins
 from benchmarks.stock import Stock
 from seesay.dialog import Prompt
 from seesay.inference.draft import MAX_TOKENS, Draft
 from seesay.inference.generation import Decoding, Generator
-from seesay.inference.precision import for_inference
 from seesay.models.crossmod import CrossMod
 
 Requests = Sequence[tuple[Prompt, int]]  # with the tokens to write, the end token among them
@@ -43,22 +41,18 @@ def run(options: Options) -> Iterator[Result]:
         totals = in_turns(servers, requests[-2:], parts(concurrent), options)
         return [total / sum(map(len, parts(concurrent))) for total in totals]
 
-    on_cpu = options.device.type == "cpu"
-    models = {"fp32": ours, "int8": deepcopy(ours)} if on_cpu else {"bf16": ours}
-    for precision, model in models.items():
-        for_inference(model, precision)
-
+    models = in_each_precision(ours, options)
     for concurrent in PARTS:
         servers = [_continuous(model, concurrent) for model in models.values()]
         *times, peer_s = race(concurrent, [*servers, partial(_transformers, stock, concurrent)])
         for precision, seconds in zip(models, times, strict=True):
             case = f"generate, {concurrent} at a time, {precision}"
-            details: dict[str, float | str] = {"peer_in": next(iter(models))}
-            if precision == "fp32" and not options.tiny:
-                details |= describe_floor(ours, servers[0], parts(concurrent))
+            details: dict[str, float | str] = {"peer_in": options.precision}
+            if precision == options.precision:
+                details |= describe_floor(ours, servers[0], parts(concurrent), options)
             yield Result(case, "transformers", seconds, peer_s, details)
 
-    if on_cpu and ctranslate.installed():
+    if "int8" in models and ctranslate.installed():
         alone = CrossMod(replace(ours.config, reads="text"), {}, models["int8"].t5, ours.vocabulary)
         modes = [ctranslate.CTranslate(stock.t5, workers=n) for n in {1, torch.get_num_threads()}]
         for concurrent in PARTS:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Literal, NamedTuple, TypeVar
 
 import torch
 
@@ -23,6 +23,21 @@ class Options:
     dialogs: Path | None = None  # a VisDial file
     tiny: bool = False  # sizes that only show that the benchmark runs
     cases: str = ""  # run only the cases that start with this
+    bf16: bool = False  # on a CPU too
+
+    @property
+    def precision(self) -> Literal["fp32", "bf16"]:
+        """The peer's, and ours beside it."""
+        return "bf16" if self.bf16 or self.device.type == "cuda" else "fp32"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.bfloat16 if self.precision == "bf16" else torch.float32
+
+    @property
+    def precisions(self) -> list[str]:
+        """Those in which seesay answers."""
+        return ["fp32", "int8"] if self.precision == "fp32" else ["bf16"]
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,7 @@ def run(options: Options) -> Iterator[Result]:
 
 
 def _race(pattern: Pattern, options: Options) -> Iterator[Result]:
-    dtype = torch.bfloat16 if options.device.type == "cuda" else torch.float32
+    dtype = options.dtype
     queries, keys = sum(pattern.query_lengths), sum(pattern.key_lengths)
     inputs = [
         torch.randn(length, HEADS, HEAD_SIZE, device=options.device, dtype=dtype)

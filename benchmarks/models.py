@@ -1,5 +1,6 @@
 """The paper's model and its stock twin, on random weights and features."""
 
+from copy import deepcopy
 from dataclasses import replace
 
 import torch
@@ -9,6 +10,7 @@ from benchmarks.harness import Options
 from benchmarks.stock import Stock
 from benchmarks.text import dialogs_and_tokenizer
 from seesay.dialog import Dialog, FeatureSpec, Prompt
+from seesay.inference.precision import for_inference
 from seesay.models.crossmod import CrossMod, CrossModConfig
 from seesay.models.t5.pretrained import convert
 from seesay.models.t5.vocabulary import Vocabulary
@@ -21,7 +23,7 @@ TINY_BLOCKS = CrossModConfig(queries=3, width=32, heads=2, feed_forward=48, grou
 def twins(
     options: Options, dialog_count: int, option_count: int = 100
 ) -> tuple[CrossMod, Stock, list[Dialog]]:
-    """In bf16 on a GPU and fp32 on a CPU, in eval mode."""
+    """In eval mode."""
     dialogs, tokenizer = dialogs_and_tokenizer(options, dialog_count, option_count)
     grid, width = ((2, 3), 16) if options.tiny else ((14, 14), 768)
     pictures = torch.randn(len(dialogs), grid[0] * grid[1], width).half().numpy()
@@ -32,9 +34,17 @@ def twins(
     with options.device:
         t5 = random_t5(TINY_T5 if options.tiny else FLAN_T5_BASE)
         ours = CrossMod(config, features, convert(t5, config.dropout), vocabulary)
-    dtype = torch.bfloat16 if options.device.type == "cuda" else torch.float32
-    stock = Stock(ours, t5).to(options.device, dtype).eval()
-    return ours.to(options.device, dtype).eval(), stock, dialogs
+    stock = Stock(ours, t5).to(options.device, options.dtype).eval()
+    return ours.to(options.device, options.dtype).eval(), stock, dialogs
+
+
+def in_each_precision(model: CrossMod, options: Options) -> dict[str, CrossMod]:
+    """Ready to answer. The first is `model` itself."""
+    first, *others = options.precisions
+    models = {first: model} | {name: deepcopy(model) for name in others}
+    for name, each in models.items():
+        for_inference(each, name)
+    return models
 
 
 def random_t5(sizes: dict[str, int]) -> T5ForConditionalGeneration:

@@ -17,6 +17,7 @@ from seesay.cluster import connect
 from seesay.dialog import FeatureSpec
 from seesay.models.crossmod import CrossModConfig
 from seesay.models.raanet import RaaNetConfig
+from seesay.products import speed_up_products
 from seesay.shards import ShardSet, ShardWriter
 from seesay.shards.manifest import Manifest
 from seesay.shards.store import Store
@@ -45,9 +46,8 @@ def run(options: Options) -> Iterator[Result]:
     with TemporaryDirectory() as folder, connect():
         _write_shards(f"{folder}/data", options)
         for name in filter(lambda name: name.startswith(options.cases), cases):
-            precision: Any = "bf16" if options.device.type == "cuda" else "fp32"
-            job = Job(output="", data=f"{folder}/data", precision=precision, **cases[name])
-            bare_s = _bare_step_s(job, options.device)
+            job = Job(output="", data=f"{folder}/data", precision=options.precision, **cases[name])
+            bare_s = _bare_step_s(job, options)
             for zero in STAGES[:1] if options.tiny else STAGES:
                 output = Path(folder, f"{name} {zero}")
                 train(replace(job, output=str(output), workers=1, zero=zero))
@@ -74,11 +74,11 @@ def _write_shards(url: str, options: Options) -> None:
     )
 
 
-def _bare_step_s(job: Job, device: torch.device) -> float:
+def _bare_step_s(job: Job, options: Options) -> float:
     """The same model on the same batches, in plain PyTorch."""
     shards = ShardSet(str(job.data))
-    dtype = torch.bfloat16 if job.precision == "bf16" else torch.float32
-    model = first_model(job, shards).to(device, dtype)
+    model = first_model(job, shards).to(options.device, options.dtype)
+    speed_up_products(model)
     batches = [model.collate(shards.batch(n, job.batch_size, job.seed)) for n in range(job.steps)]
     engine, times = PlainEngine(model, job.optimizer), []
     for batch in batches:

@@ -19,6 +19,7 @@ from seesay.models.raanet.batch import Rounds, Sentences, pack_rounds
 from seesay.models.raanet.initialize import initialize
 from seesay.models.raanet.lstm import PrefixLstm
 from seesay.models.raanet.vocabulary import END, START, Vocabulary, split
+from seesay.products import speed_up_products
 from seesay.training.optimizer import OptimizerConfig
 from seesay.training.step import PlainEngine, train_step
 
@@ -39,6 +40,7 @@ def run(options: Options) -> Iterator[Result]:
         slow = (decoder, options.device.type) == ("discriminative", "cpu")
         size = 1 if options.tiny else SLOW_CASE_DIALOGS if slow else DIALOGS_A_STEP
         ours, peer, dialogs = twins(options, decoder, size)
+        speed_up_products(ours)
         turns = sum(len(dialog.turns) for dialog in dialogs)
         our_cost, cost = (_step_cost(model, dialogs, options) for model in (ours, peer))
         yield compare(

@@ -1,16 +1,14 @@
 """Scoring 100 options a turn, from text and image features to scores."""
 
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
 from functools import partial
 
 import torch
 
 from benchmarks.floor import describe_floor
 from benchmarks.harness import Options, Result, in_turns
-from benchmarks.models import every_turn, twins
+from benchmarks.models import every_turn, in_each_precision, twins
 from seesay.dialog import Prompt
-from seesay.inference.precision import for_inference
 from seesay.inference.ranking import rank
 
 Scorer = Callable[[Sequence[Prompt], Sequence[Sequence[str]]], list[list[float]]]
@@ -21,8 +19,8 @@ def run(options: Options) -> Iterator[Result]:
     ours, stock, dialogs = twins(options, 2 if options.tiny else 5 if on_gpu else 11)
     spare, *others = dialogs
     turns = every_turn(others) if on_gpu else [Prompt(d, n) for n, d in enumerate(others)]
-    models = {"bf16": ours} if on_gpu else {"fp32": ours, "int8": deepcopy(ours)}
-    scorers: list[Scorer] = [partial(rank, for_inference(m, name)) for name, m in models.items()]
+    models = in_each_precision(ours, options)
+    scorers: list[Scorer] = [partial(rank, model) for model in models.values()]
     scorers.append(stock.score)
 
     def keep(score: Scorer, scores: list[list[float]], batch: Sequence[Prompt]) -> None:
@@ -36,10 +34,10 @@ def run(options: Options) -> Iterator[Result]:
         *found, expected = torch.tensor(scores)
         for precision, seconds, ours_found in zip(models, times, found, strict=True):
             details: dict[str, float | str] = {
-                "peer_in": next(iter(models)),
+                "peer_in": options.precision,
                 "largest_relative_difference": f"{(ours_found / expected - 1).abs().max():.1e}",
             }
-            if precision == "fp32" and not options.tiny:
-                details |= describe_floor(ours, works[0], batches)
+            if precision == options.precision:
+                details |= describe_floor(ours, works[0], batches, options)
             case = f"rank, {size} at a time, {precision}"
             yield Result(case, "transformers", seconds / len(turns), peer_s / len(turns), details)

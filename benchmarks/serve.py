@@ -47,8 +47,6 @@ class Load(NamedTuple):
 
 
 def run(options: Options) -> Iterator[Result]:
-    # The peer computes in bf16 on a GPU, and in fp32 on a CPU.
-    precisions = ["bf16"] if options.device.type == "cuda" else ["fp32", "int8"]
     users = 2 if options.tiny else USERS
     with TemporaryDirectory() as scratch, connect():
         folder = Path(scratch)
@@ -61,7 +59,7 @@ def run(options: Options) -> Iterator[Result]:
         ]
         with peer_serving(folder / "stock.pt", folder / "vit") as url:
             theirs = converse(url, scripts)
-        for precision in precisions:
+        for precision in options.precisions:
             if not (case := f"serve {precision}, {users} users").startswith(options.cases):
                 continue
             with serving(folder / "model", port=0, precision=precision) as server:

@@ -10,6 +10,7 @@ from benchmarks import raanet_by_round
 from benchmarks.harness import Cost, Options, Result, compare, in_turns, peak_bytes
 from benchmarks.models import every_turn, twins
 from seesay.models.protocol import Batch
+from seesay.products import speed_up_products
 from seesay.training.costs import flops_per_token, peak_flops
 from seesay.training.optimizer import OptimizerConfig
 from seesay.training.step import PlainEngine, train_step
@@ -43,6 +44,7 @@ def _crossmod(options: Options) -> Iterator[Result]:
 
     tokens = sum(batch.tokens for batch in packed) / count
     flops = tokens * flops_per_token(ours, [packed[count // 2]])
+    speed_up_products(ours)  # as `seesay train` does
     our_cost = _step_cost(ours, packed, ours.collate(steps[0][:1]), options)
     details = {
         "turns_per_s": round(turns / our_cost.seconds, 2),

@@ -21,7 +21,7 @@ from seesay_serving.access import read_api_key, require_key_beyond_loopback
 from seesay_serving.api import build_api
 from seesay_serving.limits import MAX_REQUESTS, RETRY_AFTER_S
 from seesay_serving.metrics import Metrics
-from seesay_serving.service import Service
+from seesay_serving.service import Service, on_a_passing_thread
 
 DRAIN_S = 50  # how long a replica that is told to stop may go on with what it holds
 # oneDNN keeps a kernel for each shape of matrix. Its default of 1,024 takes over 350 MiB.
@@ -59,9 +59,7 @@ class Replica:
             os.environ.setdefault(name, "256")
         if settings.threads:
             torch.set_num_threads(settings.threads)
-        cache_bytes = settings.cache_mib * 2**20
-        assistant = seesay.load(settings.model, None, settings.precision, cache_bytes)
-        self.service = Service(assistant, Metrics(), settings.slots, settings.max_requests)
+        self.service = on_a_passing_thread(_load_service, settings, Metrics())
         # Beside PyTorch's million objects, Python would hardly ever collect finished requests.
         gc.freeze()
         gc.collect()
@@ -72,6 +70,11 @@ class Replica:
     def check_health(self) -> None:
         if not self.service.engine.healthy():
             raise RuntimeError("the model has stopped making progress")
+
+
+def _load_service(settings: Settings, metrics: Metrics) -> Service:
+    assistant = seesay.load(settings.model, None, settings.precision, settings.cache_mib * 2**20)
+    return Service(assistant, metrics, settings.slots, settings.max_requests)
 
 
 def build(settings: Settings) -> serve.Application:

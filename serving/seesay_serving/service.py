@@ -3,8 +3,8 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image
@@ -21,6 +21,16 @@ from seesay_serving.schemas import AnswerReply, AnswerRequest, Question, RankRep
 from seesay_serving.subjects import read_subject
 
 REPORT_S = 0.5  # Ray exports a gauge only if it was set since the last export
+
+T = TypeVar("T")
+
+
+def on_a_passing_thread(work: Callable[..., T], *arguments: object) -> T:
+    """For PyTorch's work outside the engine. A thread keeps its OpenMP threads until it ends, and
+    while those outnumber the cores they all sleep between operations, which slows answers down.
+    """
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(work, *arguments).result()
 
 
 class Asked(NamedTuple):
@@ -122,19 +132,22 @@ class Service:
             found = await asyncio.to_thread(unpack)
             if isinstance(found, Asked):  # a follow-up never waits behind new pictures
                 return found
-            return await asyncio.wrap_future(self._vision.submit(ask, found))
+            return await asyncio.wrap_future(self._look(ask, found))
         finally:
             self._preparing -= 1
 
     async def _attention(self, asked: Asked) -> schemas.Attention:
         found = await asyncio.wrap_future(self.engine.explain(asked.prompt))
-        boxes = await asyncio.wrap_future(self._vision.submit(self.sight.boxes, asked.subject))
+        boxes = await asyncio.wrap_future(self._look(self.sight.boxes, asked.subject))
         places = {feature: rows.round(4).tolist() for feature, rows in boxes.items()}
         looks = [
             schemas.Look(stage=stage, boxes=places.get(feature, []), weights=weights)
             for stage, feature, weights in found.looks
         ]
         return schemas.Attention(looks=looks, history=found.history, memories=found.memories)
+
+    def _look(self, work: Callable[..., T], *arguments: object) -> Future[T]:
+        return self._vision.submit(on_a_passing_thread, work, *arguments)
 
     def _count_step(self, batch_size: int) -> None:
         if self._warm:
@@ -149,7 +162,7 @@ class Service:
                 for name, spec in self.model.features.items()
             }
             subject = Subject((), blank, album)
-        prompt = self._vision.submit(self.assistant.prompt, subject, "what is it?").result()
+        prompt = self._look(self.assistant.prompt, subject, "what is it?").result()
         if self.model.writes:
             self.engine.answer(prompt).result()
         self.engine.rank(prompt, ["yes", "no"]).result()

@@ -16,8 +16,15 @@ from tests.toy_corpus import ToyCorpus, tiny_raanet
 OPTIONS = [["w1 red", "two w2 w3", "blue"]] * 3
 
 
+@pytest.fixture(params=["this CPU", "AVX2"])
+def any_cpu(request, monkeypatch):
+    if request.param == "AVX2":
+        for name in ("_is_avx512_supported", "_is_avx512_bf16_supported"):
+            monkeypatch.setattr(torch.cpu, name, lambda: False)
+
+
 @pytest.fixture(params=["crossmod", "raanet"])
-def model_and_prompts(request):
+def model_and_prompts(request, any_cpu):
     if request.param == "crossmod":
         model, _, dialogs = request.getfixturevalue("twins")
     else:
@@ -29,7 +36,7 @@ def model_and_prompts(request):
 @pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-5), ("bf16", 0.03), ("int8", 0.03)])
 def test_each_precision_ranks_answers_and_explains(model_and_prompts, precision, error):
     model, prompts = model_and_prompts
-    ready = for_inference(deepcopy(model), precision)
+    ready = deepcopy(for_inference(deepcopy(model), precision))
     found, expected = (torch.tensor(rank(each, prompts, OPTIONS)) for each in (ready, model))
     torch.testing.assert_close(found, expected, atol=0, rtol=error)
     assert precision == "fp32" or not torch.allclose(found, expected, rtol=1e-5)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from seesay.errors import SeesayError
+from seesay.products import onednn_linear
 
 FEW_ROWS = 192
 BLOCK = 32  # so many channels are mixed before they are rounded to 8 bits
@@ -19,7 +20,7 @@ _self_scaling_int8_product = torch.ops.quantized.linear_dynamic.op
 
 
 class Fp32Linear(nn.Module):
-    """For few rows, oneDNN's product is up to twice as fast as the default one."""
+    """For AVX2. With few rows, oneDNN's product is up to twice as fast as the default one."""
 
     def __init__(self, linear: nn.Linear) -> None:
         super().__init__()
@@ -27,8 +28,34 @@ class Fp32Linear(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         if x.is_cpu and 0 < x.numel() < FEW_ROWS * x.shape[-1]:
-            return torch.ops.mkldnn._linear_pointwise(x, self.weight, self.bias, "none", [], "")
+            return onednn_linear(x, self.weight, self.bias)
         return nn.functional.linear(x, self.weight, self.bias)
+
+
+class Avx512Linear(nn.Module):
+    """In fp32 or bf16, with its weights laid out once for oneDNN."""
+
+    def __init__(self, linear: nn.Linear) -> None:
+        super().__init__()
+        self.bias = linear.bias
+        self._lay_out(linear.weight)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return onednn_linear(x, self.weight, self.bias)
+
+    def _lay_out(self, weight: Tensor) -> None:
+        self.weight = torch.ops.mkldnn._reorder_linear_weight(weight, FEW_ROWS)
+
+    def _save_to_state_dict(self, state: dict[str, Any], prefix: str, keep_vars: bool) -> None:
+        state[f"{prefix}weight"] = self.weight.to_dense()
+        super()._save_to_state_dict(state, prefix, keep_vars)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"weight": self.weight.to_dense()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self._lay_out(self.weight)
 
 
 class PackedLinear(nn.Module):

@@ -30,7 +30,7 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
     for parent in list(model.modules()):
         if isinstance(parent, nn.RNNBase):
             parent.flatten_parameters()
-        if on_x86 and not (precision == "bf16" and has_bf16):
+        if on_x86:
             for name, layer in parent.named_children():
                 setattr(parent, name, _for_x86(name, layer, precision).eval())
     return model
@@ -39,16 +39,23 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
 def _for_x86(name: str, layer: nn.Module, precision: str) -> nn.Module:
     if type(layer) is nn.Dropout:
         return nn.Identity()
-    if precision == "bf16":
-        return cpu_layers.Bf16Linear(layer) if type(layer) is nn.Linear else layer
-    if type(layer) is nn.Linear:
-        if precision == "fp32" or layer.in_features % cpu_layers.BLOCK:
-            return cpu_layers.Fp32Linear(layer)
-        kind = cpu_layers.Int8Head if name == "head" else cpu_layers.Int8Linear
-        return kind(layer.weight, layer.bias)
+    if isinstance(layer, nn.Linear):
+        return _linear_for_x86(name, layer, precision)
+    if precision == "bf16":  # which would round between the stand-ins' operations
+        return layer
     if type(layer) is nn.GELU and layer.approximate == "tanh":
         return cpu_layers.SigmoidGelu()
     return cpu_layers.LengthNorm(layer) if type(layer) is nn.RMSNorm else layer
+
+
+def _linear_for_x86(name: str, layer: nn.Linear, precision: str) -> nn.Module:
+    if precision == "int8" and not layer.in_features % cpu_layers.BLOCK:
+        kind = cpu_layers.Int8Head if name == "head" else cpu_layers.Int8Linear
+        return kind(layer.weight, layer.bias)
+    if precision == "bf16" and not _has_bf16(layer.weight.device):
+        return cpu_layers.Bf16Linear(layer)
+    has_avx512 = torch.cpu._is_avx512_supported()
+    return cpu_layers.Avx512Linear(layer) if has_avx512 else cpu_layers.Fp32Linear(layer)
 
 
 def _has_bf16(device: torch.device) -> bool:

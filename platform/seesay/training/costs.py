@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 from seesay.models.protocol import Batch, DialogModel
+from seesay.products import ONEDNN_LINEAR
 
 # Dense bf16, by a word of the device's name. The first that matches counts.
 PEAK_TFLOPS = {
@@ -35,7 +36,11 @@ def flops_per_token(model: DialogModel, batches: Sequence[Batch]) -> float:
     def drop_gradient(parameter: Tensor) -> None:
         parameter.grad = None  # under ZeRO there may be no room for them all
 
-    with ExitStack() as hooks, FlopCounterMode(display=False) as counter:
+    def of_linear(x: torch.Size, weight: torch.Size, *_: object, **__: object) -> int:
+        return 2 * x.numel() * weight[0]
+
+    counter = FlopCounterMode(display=False, custom_mapping={ONEDNN_LINEAR: of_linear})
+    with ExitStack() as hooks, counter:
         for parameter in filter(lambda p: p.requires_grad, model.parameters()):
             hooks.enter_context(parameter.register_post_accumulate_grad_hook(drop_gradient))
         for batch in batches:

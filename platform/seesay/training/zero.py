@@ -10,6 +10,7 @@ from deepspeed import utils as fragments
 from torch import Tensor, distributed, nn
 
 from seesay.models.protocol import Batch, DialogModel
+from seesay.products import speed_up_products
 from seesay.training.job import Job
 from seesay.training.optimizer import make_optimizer, set_rate
 from seesay.training.step import checkpoint_activations
@@ -29,6 +30,7 @@ class ZeroEngine:
     def __init__(self, model: DialogModel, job: Job, device: torch.device) -> None:
         self.model, self.device, self.stage = model.to(device).train(), device, job.zero
         self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
+        speed_up_products(model)
         self.adam = make_optimizer(model, job.optimizer)
         trained = self._adam_parameters()
         bucket = min(BUCKET_ELEMENTS, sum(parameter.numel() for parameter in trained))

@@ -14,6 +14,7 @@ from torch import Tensor, nn
 
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
+from seesay.products import speed_up_products
 from seesay.vision.backbones import BACKBONES, Recipe, check_unchanged, loading
 from seesay.vision.bundle import bundled_copy
 from seesay.vision.image import DECODING_THREADS, ImageSource, read_image
@@ -90,7 +91,9 @@ class Extractor:
                 recipe = replace(recipe, name=str(copy))
             else:
                 check_unchanged(recipe)
-            return backbone(recipe).to(self.device).eval().requires_grad_(False)
+            model = backbone(recipe).to(self.device).eval().requires_grad_(False)
+        speed_up_products(model)
+        return model
 
     def _per_pass(self, recipe: Recipe) -> int:
         pixels = PIXELS_PER_PASS * (1 if self.device.type == "cpu" else GPU_FACTOR)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from seesay.models.packing import Movable, concatenate
+from seesay.products import linear
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ class PrefixLstm(nn.Module):
         hidden, cell = start or vectors.new_zeros(2, 1, self.width)
         # The products are taken once for each distinct word, and once for each parent.
         bias = self.bias_ih_l0 + self.bias_hh_l0
-        from_words = nn.functional.linear(vectors, self.weight_ih_l0, bias)
+        from_words = linear(vectors, self.weight_ih_l0, bias)
         states = []
         for words, forks, parents in zip(
             forest.words.split(forest.node_counts),
@@ -102,7 +103,7 @@ class PrefixLstm(nn.Module):
             forest.parents.split(forest.node_counts),
             strict=True,
         ):
-            from_state = nn.functional.linear(rows(hidden, forks), self.weight_hh_l0)
+            from_state = linear(rows(hidden, forks), self.weight_hh_l0)
             gates = rows(from_state, parents).add_(rows(from_words, words))
             admit, keep, news, show = gates.chunk(4, dim=1)
             cell = keep.sigmoid() * rows(cell, forks[parents]) + admit.sigmoid() * news.tanh()
