@@ -123,11 +123,11 @@ def warm_seconds(ask: Callable[[Body], object], body: Callable[[], Body]) -> flo
 
 
 def time_calls(folder: Path, cases: dict[str, Callable[[], Body]]) -> Iterator[Row]:
-    model = seesay.load(folder, precision="fp32")
+    model = seesay.load(folder)
     for name, body in cases.items():
         yield name, "Python", warm_seconds(partial(in_python, model), body)
     began = time.perf_counter()
-    with serving(folder, port=0, precision="fp32") as server, server.client() as client:
+    with serving(folder, port=0) as server, server.client() as client:
         yield "start a server", "HTTP", time.perf_counter() - began
         for name, body in cases.items():
             yield name, "HTTP", warm_seconds(partial(over_http, client), body)
