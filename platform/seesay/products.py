@@ -3,6 +3,7 @@
 On AMD's, PyTorch's default library, MKL, reaches only half of oneDNN's speed.
 """
 
+import os
 from typing import Any
 
 import torch
@@ -11,6 +12,10 @@ from torch import Tensor, nn
 LEAST_WORK = 2**23  # multiplications that pay for oneDNN's making a kernel for each new shape
 
 ONEDNN_LINEAR = torch.ops.mkldnn._linear_pointwise
+
+# oneDNN keeps a kernel for each shape of matrix. Its default of 1,024 takes about 700 MiB.
+for _cache in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+    os.environ.setdefault(_cache, "256")
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

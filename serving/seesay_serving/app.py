@@ -1,7 +1,6 @@
 """The Ray Serve application: `serve run seesay_serving.app:build model=URL`."""
 
 import gc
-import os
 from typing import Any, Literal
 
 import ray
@@ -24,8 +23,6 @@ from seesay_serving.metrics import Metrics
 from seesay_serving.service import Service, on_a_passing_thread
 
 DRAIN_S = 50  # how long a replica that is told to stop may go on with what it holds
-# oneDNN keeps a kernel for each shape of matrix. Its default of 1,024 takes over 350 MiB.
-ONEDNN_CACHES = "ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"
 
 
 class Settings(BaseModel, extra="forbid", frozen=True):
@@ -55,8 +52,6 @@ class Replica:
         serve_client: Any = _get_global_client()
         require_key_beyond_loopback(serve_client.http_config.host, self.api_key)
         keep_grpc_on_the_nodes_address()
-        for name in ONEDNN_CACHES:
-            os.environ.setdefault(name, "256")
         if settings.threads:
             torch.set_num_threads(settings.threads)
         self.service = on_a_passing_thread(_load_service, settings, Metrics())
