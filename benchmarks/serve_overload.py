@@ -1,4 +1,4 @@
-"""Five times a replica's capacity for two minutes: `python -m benchmarks.serve_overload`."""
+"""Five times a replica's capacity for six minutes: `python -m benchmarks.serve_overload`."""
 
 import asyncio
 import json
@@ -20,7 +20,7 @@ from benchmarks.serve import Body, converse, write_models
 from seesay_serving.access import key_headers
 from seesay_serving.server import serving
 
-TIMES_CAPACITY, SECONDS = 5, 120
+TIMES_CAPACITY, SECONDS = 5, 360
 MAX_REQUESTS = 32  # as one would set it for a model this large on a CPU
 
 
