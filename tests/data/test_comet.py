@@ -102,7 +102,7 @@ def test_times_take_one_form_and_ambiguous_ones_are_refused():
         return album.memories[0].time
 
     assert time("2021-04-10T10:00") == "2021-04-10 10:00:00"
-    with pytest.raises(ValueError, match="04/10/2021"):
+    with pytest.raises(ValueError, match="memory 0 has the time '04/10/2021'"):
         time("04/10/2021")
 
 

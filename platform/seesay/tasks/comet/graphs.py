@@ -96,9 +96,18 @@ def _memory(entry: _Memory) -> Memory:
     return Memory(
         id=entry.memory_id,
         image=str(entry.media[0].media_id) if entry.media else None,
-        time=str(datetime.fromisoformat(entry.time.strip())) if entry.time else "",
+        time=_time(entry),
         location={key: str(geo_tag[key]).strip() for key in PLACE_KEYS if geo_tag.get(key)},
         participants=tuple(p.name.strip() for p in entry.participant if p and p.name),
         activities=tuple(activity.activity_name.strip() for activity in entry.activity),
         narration=entry.narrations or "",
     )
+
+
+def _time(entry: _Memory) -> str:
+    try:
+        return str(datetime.fromisoformat(entry.time.strip())) if entry.time else ""
+    except ValueError as error:
+        raise ValueError(
+            f"memory {entry.memory_id} has the time {entry.time!r}: write it as 2019-05-22 09:00:00"
+        ) from error
