@@ -12,6 +12,7 @@ from unittest.mock import patch
 import torch
 from torch import distributed
 
+from seesay import products
 from seesay.cluster import Placement
 from seesay.errors import SeesayError
 from seesay.training import driver
@@ -42,6 +43,7 @@ def join(store, rank, ranks):
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK="0")
     os.environ.update(DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo")
     torch.set_num_threads(1)
+    products.LEAST_WORK = 1  # tiny models then multiply as real ones do
     store = distributed.FileStore(store, ranks)
     distributed.init_process_group(
         "gloo", store=store, rank=rank, world_size=ranks, timeout=timedelta(minutes=1)

@@ -35,10 +35,8 @@ def test_the_smoke_job_learns_alike_on_one_worker_and_on_two_under_zero_3(tmp_pa
     assert losses[-1] < losses[0]
     assert metrics(tmp_path / "two") == pytest.approx(losses, abs=1e-4)
     picture = next((tmp_path / "data/test/images").iterdir())
-    one, two = (
-        seesay.load(tmp_path / name / "model").rank(picture, "what is its color?", ["red", "two"])
-        for name in ("one", "two")
-    )
+    models = (seesay.load(tmp_path / name / "model", precision="fp32") for name in ("one", "two"))
+    one, two = (model.rank(picture, "what is its color?", ["red", "two"]) for model in models)
     assert two == pytest.approx(one, abs=1e-2)
 
 
