@@ -43,17 +43,16 @@ def join(store, rank, ranks):
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK="0")
     os.environ.update(DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo")
     torch.set_num_threads(1)
-    products.LEAST_WORK = 1  # tiny models then multiply as real ones do
     store = distributed.FileStore(store, ranks)
     distributed.init_process_group(
         "gloo", store=store, rank=rank, world_size=ranks, timeout=timedelta(minutes=1)
     )
 
 
-def work(output, start, fate):
+def work(output, start, fate, least_work):
     from seesay.training.loop import Loop
 
-    news = {}
+    products.LEAST_WORK, news = least_work, {}
     try:
         Loop(output, start, torch.device("cpu"), news.update).run(fate)
     except (Lost, SeesayError):
@@ -75,9 +74,8 @@ class Pool:
 
         def run_workers(output, start, placement, board):
             fate = Fate(start.step, stops, crashes[:1])
-            ranks = [
-                rank.submit(work, output, start, fate) for rank in self.group(placement.workers)
-            ]
+            task = work, output, start, fate, products.LEAST_WORK
+            ranks = [rank.submit(*task) for rank in self.group(placement.workers)]
             if any(isinstance(error, Lost) for error in [rank.exception() for rank in ranks]):
                 crashes.pop(0)
             board.update(ranks[0].result())

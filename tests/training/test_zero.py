@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
+from seesay import products
 from seesay.dialog import Turn
 from seesay.shards import ShardSet
 from seesay.training.job import read_job
@@ -21,6 +22,11 @@ from tests.training.runs import (
 
 system = pytest.mark.system
 STAGES = [0, 1, 2, 3]
+
+
+@pytest.fixture(autouse=True)
+def tiny_models_multiply_as_real_ones_do(monkeypatch):
+    monkeypatch.setattr(products, "LEAST_WORK", 1)
 
 
 def test_the_job_leaves_a_rank_empty(job_file):
