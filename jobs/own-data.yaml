@@ -1,22 +1,32 @@
 #!/usr/bin/env -S seesay train
-# A start for your own dialogs, small enough for a CPU. docs/own-data.md says what to change.
+# Cross-modulation on your own questions or dialogs, small enough for a CPU:
+#   seesay train jobs/own-data.yaml prepare.dialogs=FILE prepare.images=FOLDER output=DIR
+# docs/own-data.md says what to change.
 output: runs/mine
-data: data/mine/train
+data: data/mine/train  # this and validation.data count only without prepare.dialogs
+prepare:  # into OUTPUT/data
+  task: jsonl  # it also reads CSV, TSV and Parquet
+  dialogs: null
+  holdout: 0.1
+  features: ["patches=siglip,cells=7"]
 model:
   name: crossmod
   t5: google/flan-t5-small
-  queries: 8
-  width: 256
+  queries: 4
+  width: 192
   heads: 4
-  feed_forward: 1024
+  feed_forward: 512
   groups: 1
-dropout: 0.1
+  t5_history_turns: 1  # the blocks read them all
+dropout: 0
+align:  # the blocks alone, which is twenty times as fast
+  epochs: 20
+  optimizer: {learning_rate: 1.5e-3, betas: [0.9, 0.98], warmup_steps: 30}
 optimizer:
-  learning_rate: 1.0e-3
-  rate_factors: {t5: 0.3, t5.embedding: 0}
+  learning_rate: 2.0e-4
+  rate_factors: {t5: 5, t5.embedding: 0, t5.head: 0, to_t5: 5}
   betas: [0.9, 0.98]
   warmup_steps: 10
-validation: {data: data/mine/val, every: 20, patience: 3}
-steps: 200
-batch_size: 8
-checkpoint_every: 100
+validation: {data: data/mine/val, every: epoch, dialogs: 1000, metric: token_f1, keep: latest}
+epochs: 6
+batch_size: 32

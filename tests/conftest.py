@@ -1,5 +1,6 @@
 import os
 import shutil
+from itertools import count
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,15 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 CHECKOUT = Path(__file__).parent.parent
+OFFLINE = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+]
 
 
 def missing(reason):
@@ -39,6 +49,20 @@ def program():
     return find
 
 
+@pytest.fixture(scope="session", autouse=True)
+def feature_caches(tmp_path_factory):
+    """No test reads or fills the user's cache."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SEESAY_CACHE", str(folder := tmp_path_factory.mktemp("caches")))
+        yield (folder / str(number) for number in count())
+
+
+@pytest.fixture(autouse=True)
+def feature_cache(feature_caches, monkeypatch):
+    monkeypatch.setenv("SEESAY_CACHE", str(folder := next(feature_caches)))
+    return folder
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs a CUDA device")
@@ -56,6 +80,27 @@ def tiny_t5(tmp_path_factory):
     random_t5(TINY_T5).save_pretrained(folder)
     AutoTokenizer.from_pretrained("google/flan-t5-small").save_pretrained(folder)
     return str(folder)
+
+
+@pytest.fixture(scope="session")
+def tiny_vit(tmp_path_factory):
+    """The folder of a small ViT with random weights."""
+    from transformers import ViTConfig, ViTImageProcessor, ViTModel
+
+    folder = tmp_path_factory.mktemp("vit")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "intermediate_size": 16, "num_attention_heads": 2}
+    ViTModel(ViTConfig(num_hidden_layers=2, patch_size=112, **sizes)).save_pretrained(folder)
+    ViTImageProcessor().save_pretrained(folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def browser(program):
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
 
 
 @pytest.fixture

@@ -44,6 +44,9 @@ def load_album(
     in place of the photos.
     """
     from seesay.assistant.subject import read_album
+    from seesay.files import user_path
 
     folders = [image_folders] if isinstance(image_folders, str | Path) else image_folders
-    return read_album(Path(graph_file), list(map(str, folders)), graph_id, features)
+    return read_album(
+        user_path(graph_file), [str(user_path(each)) for each in folders], graph_id, features
+    )

@@ -64,6 +64,8 @@ class Turn:
     call: Call | None = None
     result: Result | None = None
     shown: tuple[int, ...] = ()  # ids of the memories that come with the answer
+    answers: tuple[str, ...] = ()  # where several people answered, all that they said
+    confidence: float | None = field(default=None, compare=False)  # of an answer that a model wrote
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,6 +76,7 @@ class Dialog:
     caption: str = ""
     features: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)  # [rows, width]
     album: Album | None = None  # stands in place of an image
+    system: str = ""  # a chat's instructions, which neither paper's model reads
 
     @property
     def images(self) -> tuple[str, ...]:

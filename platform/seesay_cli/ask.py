@@ -1,9 +1,13 @@
-"""answer a question about a picture or an album, or chat about it"""
+"""answer a question about a picture, an album or a folder of pictures, or chat"""
 
+import os
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Iterator
 from pathlib import Path
+
+from seesay.errors import SeesayError
+from seesay.files import user_path
 
 FIGURE_TYPES = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
 
@@ -11,7 +15,12 @@ FIGURE_TYPES = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model folder")
-    add("image", metavar="IMAGE", help="a picture, an album's graph (.json), or - for neither")
+    add(
+        "image",
+        type=os.path.expanduser,
+        metavar="IMAGE",
+        help="a picture, a folder of pictures, an album's graph (.json), or - for none",
+    )
     add("question", metavar="QUESTION", nargs="?", help="without one, a chat")
     add("--caption", default="", metavar="TEXT", help="a sentence that describes the picture")
     add(
@@ -24,6 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("--options", nargs="+", metavar="ANSWER", help="rank these in place of writing an answer")
     add("--explain", type=_figure, metavar="FILE", help="draw what the latest answer attended to")
+    add("--out", type=user_path, metavar="FILE", help="for a folder: its answers, .csv or .jsonl")
     add("--precision", choices=["auto", "fp32", "bf16", "int8"], default="auto")
     add(
         "--features",
@@ -47,6 +57,13 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
+    if Path(args.image).is_dir():
+        from seesay_cli.folder import ask_folder
+
+        ask_folder(args)
+        return
+    if args.out:
+        raise SeesayError(f"--out goes with a folder of pictures, and {args.image} is none")
     from seesay_cli.chat import Chat
 
     chat = Chat(args)
@@ -55,7 +72,7 @@ def run(args: Namespace) -> None:
 
 
 def _figure(name: str) -> Path:
-    path = Path(name)
+    path = user_path(name)
     if path.suffix.lower() not in FIGURE_TYPES:
         raise ArgumentTypeError(f"{name} must end in one of {', '.join(FIGURE_TYPES)}")
     if not path.parent.is_dir():
@@ -67,7 +84,7 @@ def _named_file(text: str) -> tuple[str, str]:
     name, _, file = text.partition("=")
     if not file:
         raise ArgumentTypeError(f"{text} is not NAME=FILE, such as regions=val.h5")
-    return name, file
+    return name, os.path.expanduser(file)
 
 
 def _typed_questions() -> Iterator[str]:

@@ -3,13 +3,19 @@
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from seesay.files import user_path
+
 
 def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--quick", action="store_true", help="every step, but too little training to learn"
     )
     parser.add_argument(
-        "--out", type=Path, default=Path("runs/demo"), metavar="DIR", help="default: %(default)s"
+        "--out",
+        type=user_path,
+        default=Path("runs/demo"),
+        metavar="DIR",
+        help="default: %(default)s",
     )
 
 

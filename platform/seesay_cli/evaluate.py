@@ -1,4 +1,4 @@
-"""score a model on a shard set"""
+"""score a model on a shard set, or on a file of questions"""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -6,6 +6,7 @@ from pathlib import Path
 
 from seesay.scoring.bert_score import BertScore
 from seesay.scoring.report import print_metrics
+from seesay_cli.prepare import add_record_options
 
 FILES = {
     "submission": "VisDial's ranks, for EvalAI",
@@ -17,10 +18,17 @@ FILES = {
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="a model folder")
-    add("data", metavar="DATA", help="a shard set")
-    add("--swap-images", action="store_true", help="show each dialog another dialog's pictures")
+    add("data", metavar="DATA", help="a shard set, or your own JSON, CSV, TSV or Parquet file")
+    add("--swap-images", action="store_true", help="show other pictures, and give the gain")
+    add("--loss", action="store_true", help="also give the loss for each token of the answers")
+    add("--predictions", metavar="FILE", help="write every answer, as .csv or .jsonl")
+    add("--report", metavar="FILE", help="write a page (.html) of the wrong answers")
     add("--seed", type=int, default=0, metavar="N", help="for sampling and candidates (default: 0)")
     add("--json", action="store_true", help="print the metrics as JSON")
+
+    add = parser.add_argument_group("your own file").add_argument
+    add_record_options(add)
+    add("--skip-bad", action="store_true", help="list and leave out faulty records")
 
     add = parser.add_argument_group("running").add_argument
     add("--workers", type=int, default=1, metavar="N", help="more than 1 run on Ray (default: 1)")
@@ -66,7 +74,7 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     from seesay.evaluation import Decoding, evaluate
 
-    files = {name: getattr(args, name) for name in FILES}
+    files = {name: getattr(args, name) for name in (*FILES, "predictions", "report")}
     decoding = Decoding(
         max_tokens=args.max_tokens, beams=args.beams, temperature=args.temperature, top_p=args.top_p
     )
@@ -84,6 +92,10 @@ def run(args: Namespace) -> None:
         if args.no_bert_score
         else BertScore(args.bert_score, args.bert_score_layer),
         seed=args.seed,
+        loss=args.loss,
+        images=args.images,
+        columns=args.columns,
+        skip_bad=args.skip_bad,
         **files,
     )
     print_metrics(metrics, args.json)

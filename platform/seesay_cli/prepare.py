@@ -1,6 +1,8 @@
 """Turn dialogs and their pictures into shards to train on."""
 
 import argparse
+from collections.abc import Callable
+from typing import Any
 
 FEATURES_HELP = (
     "any of patches, cls, grid and regions, each as NAME[=MODEL or FILE][,size=N][,layer=N]: "
@@ -46,9 +48,36 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     original = task("mnist-dialog-published", "MNIST Dialog as its authors published it.")
     original.add_argument("folder", metavar="DIR", help="holds dataset.json and imgs/")
 
-    own = task("jsonl", "Your own dialogs, or LLaVA conversations, as JSON Lines or JSON.")
-    own.add_argument("dialogs", metavar="FILE")
-    own.add_argument("--images", metavar="DIR", help="where image paths start (default: by FILE)")
+    for name, files in {"jsonl": "JSON Lines or JSON", "table": "CSV, TSV or Parquet"}.items():
+        own = task(name, f"Your own questions, dialogs or chats, as {files}.")
+        own.add_argument("dialogs", metavar="FILE")
+        add_record_options(own.add_argument)
+        own.add_argument(
+            "--holdout",
+            type=float,
+            metavar="SHARE",
+            help="write URL/train and URL/val, with this share of the pictures in val",
+        )
+
+
+def add_record_options(add: Callable[..., object]) -> None:
+    """How to read a user's own file."""
+    add("--images", metavar="DIR", help="where image paths start (default: by FILE)")
+    add(
+        "--columns",
+        nargs="+",
+        action=_Columns,
+        metavar="ROLE=NAME",
+        help="which column or key holds the image, question, answer or kind",
+    )
+
+
+class _Columns(argparse.Action):
+    def __call__(self, _: Any, args: Any, values: Any, option: str | None = None) -> None:
+        if unpaired := [value for value in values if not all(value.partition("="))]:
+            raise argparse.ArgumentError(self, f"{unpaired[0]} is not ROLE=NAME, as in image=scan")
+        earlier = getattr(args, self.dest, None) or {}
+        setattr(args, self.dest, earlier | dict(value.split("=", 1) for value in values))
 
 
 def _add_common_options(parser: argparse.ArgumentParser) -> None:

@@ -1,8 +1,8 @@
 """score anyone's prediction files with a task's official metrics"""
 
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
+from seesay.files import user_path
 from seesay.scoring.bert_score import BertScore
 from seesay.scoring.report import print_metrics
 
@@ -26,7 +26,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     for name, files in FILES.items():
         task = tasks.add_parser(name, help=", ".join(option for option, *_ in files))
         for option, required, text in files:
-            task.add_argument(option, type=Path, metavar="FILE", required=required, help=text)
+            task.add_argument(option, type=user_path, metavar="FILE", required=required, help=text)
         task.add_argument("--json", action="store_true", help="print the metrics as JSON")
     add = tasks.choices["comet"].add_argument
     add(

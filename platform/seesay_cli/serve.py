@@ -3,7 +3,8 @@
 import signal
 from argparse import ArgumentParser, Namespace
 from contextlib import suppress
-from pathlib import Path
+
+from seesay.files import user_path
 
 # Those of `seesay_serving.app.Settings`, which holds their defaults.
 SETTINGS = {
@@ -32,7 +33,7 @@ def add_arguments(parser: ArgumentParser) -> None:
         parser.add_argument(f"--{name.replace('_', '-')}", type=kind, metavar=metavar, help=meaning)
     parser.add_argument(
         "--out",
-        type=Path,
+        type=user_path,
         metavar="DIR",
         help="for the logs and prometheus.yml (default: a folder that goes with the server)",
     )

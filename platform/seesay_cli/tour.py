@@ -36,6 +36,7 @@ ENGINE = "on Ray Train and DeepSpeed"
 class Size(NamedTuple):
     data: MnistDialog
     overrides: tuple[str, ...] = ()
+    crossmod: tuple[str, ...] = ()  # for that job alone
 
 
 DATA = MnistDialog(grid=2, train=12_000, val=0, test=100, features=cell_features(2)[:1])
@@ -43,6 +44,7 @@ FULL = Size(DATA)
 QUICK = Size(
     replace(DATA, train=200, test=8, dialogs_per_image=1),
     ("steps=12", "optimizer.warmup_steps=2"),
+    ("align.steps=12", "align.optimizer.warmup_steps=2"),
 )
 
 
@@ -69,7 +71,7 @@ def tour(out: Path, quick: bool) -> None:
 
     with connect():
         with stage("train_crossmod", f"Training cross-modulation, then Flan-T5-small, {ENGINE}"):
-            run_job("crossmod", f"start_from={run_job('align')}")
+            run_job("crossmod", *size.crossmod)
         with stage("train_raanet", f"Training RAA-Net {ENGINE}"):
             run_job("raanet")
 

@@ -26,10 +26,23 @@ def numbered_dialog(number):
     return Dialog(f"a.{number}", turns, f"{number}.jpg", features=features)
 
 
-def write_set(url, count, shard_bytes=20_000):
-    writer = ShardWriter(Store(url), Manifest(task="jsonl", features=SPECS), shard_bytes)
-    writer.write(map(numbered_dialog, range(count)))
+def questions(counts):
+    """So many about each picture."""
+    turn = Turn("what?", "red", kind="open", answers=("red", "red", "pink"))
+    pictures = [numbered_dialog(n) for n, count in enumerate(counts) for _ in range(count)]
+    return [
+        Dialog(f"a.{n}", (turn,), picture.image, features=picture.features, system="Be brief.")
+        for n, picture in enumerate(pictures)
+    ]
+
+
+def write_dialogs(url, dialogs, shard_bytes=20_000):
+    ShardWriter(Store(url), Manifest(task="jsonl", features=SPECS), shard_bytes).write(dialogs)
     return ShardSet(url)
+
+
+def write_set(url, count, shard_bytes=20_000):
+    return write_dialogs(url, map(numbered_dialog, range(count)), shard_bytes)
 
 
 def numbers(dialogs):

@@ -37,6 +37,29 @@ def test_vit_features_are_those_of_transformers(photo):
     close(extractor("patches,layer=2")([photo])[0]["patches"], expected.hidden_states[2][0, 1:])
 
 
+def test_siglip_features_are_those_of_transformers(photo):
+    from transformers import SiglipImageProcessorPil, SiglipVisionModel
+
+    name = "google/siglip-base-patch16-224"
+    pixels = SiglipImageProcessorPil.from_pretrained(name)(photo, return_tensors="pt").pixel_values
+    expected = SiglipVisionModel.from_pretrained(name)(pixels, output_hidden_states=True)
+    pooled = extractor("patches=siglip,cells=7", "cls=siglip")
+    [features] = pooled([photo])
+    close(features["cls"], expected.pooler_output)
+    squares = expected.last_hidden_state.view(7, 2, 7, 2, -1)
+    close(features["patches"], squares.mean((1, 3)).flatten(0, 1))
+    assert pooled.specs["patches"].grid == (7, 7)
+    close(extractor("patches=siglip,layer=2")([photo])[0]["patches"], expected.hidden_states[2][0])
+
+
+def test_a_grid_and_its_class_token_share_one_pass(tiny_vit):
+    both, passes = extractor(f"patches={tiny_vit},cells=1", f"cls={tiny_vit}"), []
+    with torch.nn.modules.module.register_module_forward_hook(lambda m, *_: passes.append(m)):
+        [features] = both([noise(0)])
+    assert sum(type(module).__name__ == "ViTModel" for module in passes) == 1
+    assert features["patches"].shape == features["cls"].shape == (1, 16)
+
+
 def test_regions_are_the_most_confident_detections_in_order(photo):
     from transformers import AutoModelForObjectDetection, DetrImageProcessorPil
 
@@ -97,7 +120,7 @@ def test_changed_weights_are_refused(tmp_path, tiny_vit):
     [
         ("patch", "not one of patches, cls, grid, regions"),
         ("cls,sise=3", "unknown field `sise`"),
-        ("cls,cells=3", "only grid has cells"),
+        ("cls,cells=3", "only patches and grid have cells"),
         ("cls={vit},layer=3", "only 2 layers"),
         ("grid={vit}", "timm's format"),
         ("regions={vit}", "need a DETR"),

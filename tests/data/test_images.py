@@ -1,6 +1,7 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -51,6 +52,15 @@ def test_a_rotated_photo_is_upright_however_often_it_is_read(kind, orientation):
     data = saved(stored, kind, exif=exif, **options)
     for source in (data, Image.open(io.BytesIO(data)), read_image(data)):
         assert looks_like(source, PICTURE, within=2)
+
+
+def test_a_phones_heic_is_turned_upright_once():
+    seen = np.zeros((64, 96, 3), np.uint8)
+    seen[:32, :48], seen[32:, 48:] = (255, 0, 0), (0, 0, 255)
+    path = Path(__file__).with_name("turned.heic")
+    assert looks_like(path, seen, within=3) and looks_like(path.read_bytes(), seen, within=3)
+    with pytest.raises(SeesayError, match="the image"):
+        read_image(path.read_bytes()[:-40])
 
 
 def test_a_large_jpeg_is_decoded_smaller_and_scales_to_the_same_picture():

@@ -74,18 +74,18 @@ BROKEN = {
     '{"id": "cut", "turns": [': "not JSON at column 25",
     json.dumps(record("ok")): "duplicate id 'ok', first at",
     json.dumps(record("a", turns=[])): "the dialog has no turns",
-    json.dumps(record("b", turns=[{"question": "?", "anwser": "x"}])): "field `answer`",
+    json.dumps(record("b", turns=[{"question": "?", "anwser": "x"}])): "turn 1 has no answer",
     json.dumps(record("c", turns=[{"question": " ", "answer": "x"}])): "an empty question",
     json.dumps(
         record("d", turns=[{"question": "?", "answer": "x", "options": ["y"]}])
     ): "not among",
     json.dumps(record("e", captoin="x")): "unknown key 'captoin': is it 'caption'?",
     json.dumps(record("f", caption="\ud83d")): "surrogates not allowed",
-    json.dumps(record("g", turns=[{"question": "?", "answer": True}])): "got `bool`",
+    json.dumps(record("g", turns=[{"question": "?", "answer": {}}])): "is an object, not text",
     json.dumps(llava(("human", "?"), ("human", "?"))): "message 2 is from 'human', not 'gpt'",
     json.dumps(llava(("human", "?"))): "the last question has no answer",
     "[" * 100_000: "recursion",
-    "42": "Expected `object`",
+    "42": "must be an object",
 }
 
 

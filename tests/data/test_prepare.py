@@ -12,8 +12,8 @@ from seesay.prepare import parse_source, prepare
 from seesay.shards import ShardSet
 from seesay.shards.store import Store
 from seesay.tasks import TASKS
-from seesay.tasks.jsonl import Jsonl
 from seesay.tasks.mnist_dialog import MnistDialog
+from seesay.tasks.own import Jsonl
 from seesay.vision import Extractor, parallel, read_image
 from seesay_cli.main import main
 from tests.data.helpers import noise, numbers, photo_dialogs, record, same_features, write_lines
@@ -83,9 +83,9 @@ def test_faulty_records_and_pictures_are_listed_together(tmp_path, source):
     write_lines(tmp_path / "dialogs.jsonl", ["{oops", *(record(str(i), i) for i in images)])
     with pytest.raises(SeesayError) as error:
         prepare(source, tmp_path / "out")
-    causes = ["not JSON", "truncated", "pixels", "No such file", "an image is not named"]
+    causes = ["not JSON", "an image is not named", "truncated", "pixels", "No such file"]
     lines = str(error.value).splitlines()[1:-1]
-    for line, number, cause in zip(lines, [1, 3, 4, 5, 6], causes, strict=True):
+    for line, number, cause in zip(lines, [1, 6, 3, 4, 5], causes, strict=True):
         assert f"line {number}: " in line and cause in line
     assert not (tmp_path / "out").exists()
     [url] = prepare(replace(source, skip_bad=True), tmp_path / "out")
@@ -113,6 +113,84 @@ def test_the_same_command_is_a_no_op_and_any_other_is_refused(tmp_path, source, 
     assert stamps(out) == before and len(extracted) == 40
 
 
+def test_a_picture_replaced_by_one_of_the_same_size_gets_its_own_features(tmp_path, source):
+    noise(1).save(tmp_path / "3.png", compress_level=0)
+    prepare(source, tmp_path / "out")
+    size = (tmp_path / "3.png").stat().st_size
+    noise(99).save(tmp_path / "3.png", compress_level=0)
+    assert (tmp_path / "3.png").stat().st_size == size
+    with pytest.raises(SeesayError, match="from other files"):
+        prepare(source, tmp_path / "out")
+    assert_right_features(ShardSet(*prepare(source, tmp_path / "new")), tmp_path)
+
+
+def test_after_an_edit_only_new_pictures_are_extracted(tmp_path, source, extracted):
+    prepare(source, tmp_path / "first")
+    text = tmp_path / "dialogs.jsonl"
+    text.write_bytes(text.read_bytes().replace(b"What", b"Whom").replace(b'"5.png', b'"moved.png'))
+    (tmp_path / "5.png").rename(tmp_path / "moved.png")
+    noise(99).save(tmp_path / "7.png")
+    extracted.clear()
+    [url] = prepare(source, tmp_path / "second")
+    assert extracted == [tmp_path / "7.png"]
+    assert_right_features(ShardSet(url), tmp_path)
+    prepare(replace(source, features=(f"{source.features[0]},layer=1",)), tmp_path / "third")
+    assert len(extracted) == 41
+
+
+def test_a_damaged_or_unwritable_cache_only_costs_time(
+    tmp_path, source, extracted, feature_cache, monkeypatch
+):
+    prepare(source, tmp_path / "first")
+    entries = sorted(next(feature_cache.iterdir()).iterdir())
+    data = entries[0].read_bytes()
+    entries[0].write_bytes(data[:190] + bytes([data[190] ^ 1]) + data[191:])
+    entries[1].write_bytes(b"")
+    extracted.clear()
+    assert_right_features(ShardSet(*prepare(source, tmp_path / "second")), tmp_path)
+    assert len(extracted) == 2
+    monkeypatch.setenv("SEESAY_CACHE", str(tmp_path / "0.png"))
+    assert_right_features(ShardSet(*prepare(source, tmp_path / "third")), tmp_path)
+
+
+def test_the_cache_stays_within_its_limit(tmp_path, source, feature_cache, monkeypatch):
+    monkeypatch.setenv("SEESAY_CACHE_GIB", str(5000 / 2**30))
+    (mine := feature_cache / "notes.npz").parent.mkdir()
+    mine.write_bytes(bytes(9000))
+    prepare(source, tmp_path / "out")
+    assert 0 < sum(path.stat().st_size for path in feature_cache.glob("*/*")) <= 5000
+    assert mine.exists()
+
+
+def test_copies_of_a_picture_are_extracted_and_stored_once(tmp_path, source, extracted):
+    for number in range(4, 40):
+        noise(number % 4).save(tmp_path / f"{number}.png")
+    shards = ShardSet(*prepare(source, tmp_path / "out"))
+    assert len(extracted) == len(set(shards.pictures)) == 4
+    assert_right_features(shards, tmp_path)
+
+
+def test_a_holdout_takes_whole_pictures_whatever_their_names_labels_and_order(tmp_path, source):
+    def held_out(folder):
+        train, val = map(ShardSet, prepare(replace(source, holdout=0.25), tmp_path / folder))
+        assert sorted(numbers([*train, *val])) == list(range(80))
+        return {dialog.image for dialog in val}
+
+    for number in range(20, 40):
+        noise(number - 20).save(tmp_path / f"{number}.png")
+    names = held_out("first")
+    assert len(names) == 10 and all(f"{(int(n[:-4]) + 20) % 40}.png" in names for n in names)
+    text = tmp_path / "dialogs.jsonl"
+    write_lines(text, text.read_text().replace("What", "Whom").splitlines()[::-1])
+    assert held_out("second") == names
+
+
+def test_one_picture_cannot_be_held_out(tmp_path, source):
+    photo_dialogs(tmp_path, pictures=1, dialogs=5)
+    with pytest.raises(SeesayError, match="only one picture"):
+        prepare(replace(source, holdout=0.5), tmp_path / "out")
+
+
 def test_finished_generated_data_is_not_generated_again(tmp_path, monkeypatch):
     source = MnistDialog(train=3, text_only=True)
     urls = prepare(source, tmp_path)
@@ -132,6 +210,7 @@ def test_foreign_shards_are_not_overwritten(tmp_path, source):
 def test_a_run_stopped_between_any_writes_is_finished_later(
     tmp_path, source, extracted, monkeypatch, writes
 ):
+    monkeypatch.setenv("SEESAY_CACHE_GIB", "0")
     out, write, allowed = tmp_path / "out", Store.write, iter(range(writes))
 
     def write_or_stop(*arguments):
@@ -141,11 +220,11 @@ def test_a_run_stopped_between_any_writes_is_finished_later(
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Store, "write", write_or_stop)
-        prepare(source, out, shard_bytes=24 * 1024)  # 10 shards of 8 dialogs, 3 writes each
+        prepare(source, out, shard_bytes=16 * 1024)  # 10 shards of 8 dialogs, 3 writes each
     with pytest.raises(SeesayError, match="unfinished" if writes else "no shards"):
         ShardSet(out)
     extracted.clear()
-    prepare(source, out, shard_bytes=24 * 1024)
+    prepare(source, out, shard_bytes=16 * 1024)
     assert len(extracted) == 40 - 4 * (max(writes - 1, 0) // 3)
     assert_right_features(ShardSet(out), tmp_path)
 
@@ -193,6 +272,8 @@ def test_workers_take_every_gpu_or_else_every_core():
         ({"task": "mnist-dialog", "grid": 5}, "give 2, 3 or 4"),
         ({"task": "mnist-dialog", "train": 0}, "one above"),
         ({"task": "comet-generated", "dialogs_per_album": 0}, "1 or more"),
+        ({"task": "table", "dialogs": "a", "holdout": 10}, "a share below 1"),
+        ({"task": "table", "dialogs": "a", "columns": {"photo": "b"}}, "'photo' is not one of"),
         ({"task": "jsonl"}, "missing required field `dialogs`"),
     ],
 )

@@ -15,9 +15,17 @@ from hypothesis import strategies as st
 
 from seesay.errors import SeesayError
 from seesay.shards import ShardSet
+from seesay.shards.order import Order, shuffled
 from seesay.shards.store import Store
 from seesay_cli.main import main
-from tests.data.helpers import numbered_dialog, numbers, same_features, write_set
+from tests.data.helpers import (
+    numbered_dialog,
+    numbers,
+    questions,
+    same_features,
+    write_dialogs,
+    write_set,
+)
 
 counts, seeds = st.integers(1, 30), st.integers(-5, 2**40)
 batch_sizes, rank_counts = st.integers(1, 12), st.integers(1, 7)
@@ -182,7 +190,7 @@ def test_later_manifests_open_unless_their_format_is_new(tmp_path):
     manifest = json.loads(path.read_text())
     path.write_text(json.dumps(manifest | {"licence": "CC0"}))
     assert len(ShardSet(tmp_path)) == 2
-    path.write_text(json.dumps({"format": 2}))
+    path.write_text(json.dumps({"format": 3}))
     with pytest.raises(SeesayError, match="upgrade seesay"):
         ShardSet(tmp_path)
 
@@ -191,6 +199,47 @@ def test_format_1_stays_readable():
     shards = ShardSet(Path(__file__).parent / "format-1")
     assert list(shards) == [numbered_dialog(0), numbered_dialog(1)]
     assert shards.read([1])[0].features["regions"].shape == (3, 512)
+
+
+def test_format_2_stays_readable():
+    dialogs = list(ShardSet(Path(__file__).parent / "format-2"))
+    assert dialogs == questions([2, 1])
+    for dialog, picture in zip(dialogs, [0, 0, 1], strict=True):
+        same_features(dialog.features, numbered_dialog(picture).features, rtol=0)
+
+
+def test_a_pictures_features_are_stored_and_read_once(tmp_path, requests):
+    shards = write_dialogs(tmp_path, questions([30, 1, 9]), shard_bytes=1)
+    assert [shard.dialogs for shard in shards.manifest.shards] == [30, 1, 9]
+    assert shards.pictures.tolist() == [0] * 30 + [30] + [31] * 9
+    tars = sorted(map(str, tmp_path.glob("*.tar")))
+    samples = webdataset.WebDataset(tars, shardshuffle=False).decode()
+    assert [n for n, sample in enumerate(samples) if "regions.npy" in sample] == [0, 30, 31]
+    first, other, last = shards.read([29, 35, 3])
+    assert first.features["regions"] is last.features["regions"]
+    same_features(other.features, numbered_dialog(2).features, rtol=0)
+    assert sum(span.stop - span.start > 2000 for span in requests) == 2
+
+
+@given(st.lists(st.integers(1, 40), min_size=1, max_size=12), st.integers(1, 40), seeds)
+def test_bundles_leave_each_question_once_in_an_epoch(sizes, batch_size, seed):
+    order = Order(np.repeat(np.arange(len(sizes)), sizes), 1, batch_size, seed)
+    batches = [order.batch(number) for number in range(order.batches_per_epoch)]
+    assert sorted(np.concatenate(batches)) == list(range(sum(sizes)))
+
+
+def test_a_batch_of_questions_shares_pictures_and_still_mixes_them():
+    pictures = np.repeat(np.arange(300), np.random.default_rng(0).integers(1, 60, 300))
+    order = Order(pictures, 1, 32, seed=0)
+    counts = [len(set(pictures[order.batch(n)])) for n in range(order.batches_per_epoch - 1)]
+    assert min(counts) >= 6 and 8 <= np.mean(counts) <= 10
+    first, second = (set(order.batch(n)) for n in (0, order.batches_per_epoch))
+    assert len(first & second) < 8
+
+
+@pytest.mark.parametrize(("pictures", "turns"), [(np.arange(99), 1), (np.arange(99) // 3, 10)])
+def test_whole_dialogs_and_unshared_pictures_are_shuffled_one_by_one(pictures, turns):
+    assert set(Order(pictures, turns, 32, seed=5).batch(1)) == set(shuffled(99, 5, 0)[32:64])
 
 
 def test_the_fingerprint_follows_the_content_alone(tmp_path):

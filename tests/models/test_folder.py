@@ -33,11 +33,14 @@ def test_a_saved_model_comes_back_and_replaces_an_older_one(tmp_path, scheme):
     check_features(loaded, CORPUS.features)
 
 
-def test_folders_of_format_2_score_as_they_did():
-    samples = Path(__file__).parent / "format-2"  # never write them again
+@pytest.mark.parametrize(
+    ("version", "scores"), [(2, [0.087836, 0.220674]), (3, [-5.404436, -10.533237])]
+)
+def test_folders_of_earlier_releases_score_as_they_did(version, scores):
+    samples = Path(__file__).parent / f"format-{version}"  # never write them again
     raanet, crossmod = (load_model(samples / name, "cpu") for name in ("raanet", "crossmod"))
     (found,) = rank(raanet, [Prompt(CORPUS.dialogs[1], 2)], [["red", "it is blue"]])
-    assert found == pytest.approx([0.087836, 0.220674], abs=1e-5)
+    assert found == pytest.approx(scores, abs=1e-5)
     (found,) = rank(crossmod, [Prompt(album_dialogs()[0], 1, True)], [["shared", "not found"]])
     assert found == pytest.approx([-8.837603, -15.546753], abs=1e-4)
 

@@ -119,6 +119,7 @@ def submit(cpu, dashboard, ports, tiny_t5):
         "prepare.features": '["patches,size=32,layer=2"]',
         **{f"prepare.{split}": 4 for split in ("train", "val", "test")},
         "validation.every": 4,
+        "align.steps": 2,
     }
     words = shlex.split(cpu.job["entrypoint"].replace("/app/", f"{CHECKOUT}/"))
     words += [f"{key}={value}" for key, value in overrides.items()]

@@ -19,6 +19,7 @@ from seesay.inference.generation import GREEDY, generate
 from seesay.inference.ranking import rank
 from seesay.models.folder import save_model
 from seesay.shards import ShardSet
+from seesay.shards.order import shuffled
 from seesay.tasks.visdial import VisDial
 from seesay_cli.main import main
 from tests.scoring.scripted import Scripted
@@ -54,8 +55,12 @@ def true_ranks(model, dialogs):
     return [sorted(row, reverse=True).index(row[0]) + 1 for row in scores]
 
 
-def with_previous_pictures(dialogs):
-    return [replace(d, features=dialogs[n - 1].features) for n, d in enumerate(dialogs)]
+def with_other_pictures(dialogs):
+    ring = shuffled(len(dialogs), 0, 0).tolist()
+    return [
+        replace(d, features=dialogs[ring[ring.index(n) - 1]].features)
+        for n, d in enumerate(dialogs)
+    ]
 
 
 def test_options_are_ranked_alike_in_any_batch_size(asked, shards):
@@ -71,10 +76,12 @@ def test_options_are_ranked_alike_in_any_batch_size(asked, shards):
 
 def test_swapping_ranks_with_another_dialogs_picture(asked, shards):
     model, dialogs = asked
-    ranks = true_ranks(model, with_previous_pictures(dialogs))
+    ranks = true_ranks(model, with_other_pictures(dialogs))
     assert ranks != true_ranks(model, dialogs)
     swapped = evaluate(model, shards(model, dialogs), swap_images=True)
     assert swapped["mrr"] == approx(fmean(1 / r for r in ranks))
+    right = fmean(1 / r for r in true_ranks(model, dialogs))
+    assert swapped["mrr_gain"] == approx(right - swapped["mrr"])
     with pytest.raises(SeesayError, match="only one picture"):
         evaluate(model, shards(model, dialogs[:1]), swap_images=True)
 
@@ -105,7 +112,7 @@ def test_written_answers_are_matched_with_and_without_swapping(raanet, shards):
         "accuracy_by_round": {"1": 1},
         "intervals": {"accuracy": [1, 1]},
     }
-    misled = with_own_answers(model, with_previous_pictures(dialogs))
+    misled = with_own_answers(model, with_other_pictures(dialogs))
     expected = fmean(a.turns == b.turns for a, b in zip(dialogs, misled, strict=True))
     assert evaluate(model, url, swap_images=True)["accuracy"] == expected < 1
 
@@ -193,7 +200,8 @@ def test_the_table_shows_each_interval(raanet, shards, tmp_path, capsys):
     save_model(model, tmp_path / "model")
     url = shards(model, with_own_answers(model, dialogs))
     assert main(["evaluate", str(tmp_path / "model"), url]) == 0
-    assert " ".join(capsys.readouterr().out.split()) == "accuracy 1.0000 95%: 1.0000 to 1.0000"
+    first, *_ = capsys.readouterr().out.splitlines()
+    assert " ".join(first.split()) == "accuracy 1.0000 95%: 1.0000 to 1.0000"
 
 
 def test_decoding_options_reach_the_decoder(seesay, raanet, shards, tmp_path):
@@ -254,15 +262,39 @@ def pictured(pictures):
     ]
 
 
-@pytest.mark.parametrize(
-    ("own", "shown"),
-    [([1, 1, 2, 3, 3], [3, 3, 1, 2, 2]), ([1, 2, 2, 1, 1], [2, 1, 1, 2, 2])],
-)
-def test_a_swapped_picture_is_never_the_dialogs_own(own, shown, shards, monkeypatch):
+@pytest.mark.parametrize("own", [[1, 1, 2, 3, 3], [1, 2, 2, 1, 1]])
+@pytest.mark.parametrize("copies", [False, True])
+def test_a_swapped_picture_is_never_the_dialogs_own(own, copies, shards, monkeypatch):
     monkeypatch.setattr("seesay.evaluation.plan.PIECE_TURNS", 2)
-    model = Scripted(lambda prompt: [Turn("?", "a")], sees=True)
-    evaluate(model, shards(model, pictured(own)), swap_images=True)
-    assert [prompt.dialog.features["cls"].item() for prompt in model.asked] == shown
+    model, own = (
+        Scripted(lambda prompt: [Turn("?", "a")], sees=True),
+        sorted(own) if copies else own,
+    )
+    dialogs = [replace(d, image=d.id) if copies else d for d in pictured(own)]
+    evaluate(model, shards(model, dialogs), swap_images=True)
+    shown = [prompt.dialog.features["cls"].item() for prompt in model.asked]
+    assert shown[:5] == own and set(shown[5:]) == set(own)
+    assert all(swapped != right for swapped, right in zip(shown[5:], own, strict=True))
+
+
+def test_a_sorted_file_is_not_swapped_among_its_neighbours(shards):
+    def sort(picture):
+        return "cat" if picture < 100 else "dog"
+
+    model = Scripted(lambda p: [Turn("?", sort(p.dialog.features["cls"].item()))], sees=True)
+    dialogs = [replace(d, turns=(Turn("?", sort(int(d.id))),)) for d in pictured(range(200))]
+    metrics = evaluate(model, shards(model, dialogs), swap_images=True)
+    assert metrics["accuracy"] == approx(0.5, abs=0.1)
+    assert metrics["accuracy_gain"] == approx(1 - metrics["accuracy"])
+    low, high = metrics["intervals"]["accuracy_gain"]
+    assert high - low == approx(2 * 1.96 * (0.25 / 200) ** 0.5, rel=0.15)
+
+
+def test_the_gain_is_paired(shards):
+    """A model that is right half of the time, but never looks, gains exactly nothing."""
+    model = Scripted(lambda prompt: [Turn("?", "ab"[int(prompt.dialog.id) % 2])], sees=True)
+    intervals = evaluate(model, shards(model, pictured(range(50))), True)["intervals"]
+    assert intervals["accuracy_gain"] == [0, 0] and intervals["accuracy"][0] < 0.4
 
 
 def test_swapping_is_refused_for_a_model_that_reads_no_picture(shards):
@@ -289,7 +321,7 @@ def test_only_one_pieces_features_are_held(swap_images, shards, monkeypatch):
     monkeypatch.setattr(ShardSet, "read", watched)
     model = Scripted(script, sees=True)
     assert evaluate(model, shards(model, pictured(range(100))), swap_images)["accuracy"] == 1
-    assert (len(arrays), len(held)) == (100, 100)
+    assert (len(arrays), len(held)) == (100 * (1 + swap_images),) * 2
     assert max(held) <= 11  # with the last of the piece before, which the model has kept
 
 

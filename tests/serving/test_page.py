@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from matplotlib import colormaps
 from PIL import ExifTags, Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from seesay.inference.engine import Engine
 from seesay.models.protocol import Explanation, Look
@@ -18,15 +18,6 @@ from tests.serving.live import encoded, eventually, live
 
 pytestmark = pytest.mark.system
 
-OFFLINE = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
 PATIENCE_MS = 60_000
 QUESTIONS = ["how many red digits are there?", "what is its color?", "what is its number?"]
 HAND_OVER = """([type, data]) => {
@@ -39,11 +30,9 @@ HAND_OVER = """([type, data]) => {
 }"""
 
 
-@pytest.fixture(scope="module")
-def browser(program):
+@pytest.fixture(scope="module", autouse=True)
+def patience():
     expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=OFFLINE)
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """A trained model that takes pictures and text."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +13,13 @@ from seesay.assistant.subject import About, Subject
 from seesay.dialog import Dialog, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.inference.generation import Decoding, generate
-from seesay.inference.ranking import rank
+from seesay.inference.ranking import choice, rank
 from seesay.models.protocol import DialogModel
+from seesay.vision.image import ImageSource
 
 History = Sequence[tuple[str, str] | Turn]  # (question, answer) or what `reply` gave, oldest first
 
+PICTURES_AT_ONCE = 32
 CALL_ONLY = Decoding(run_calls=False)
 
 
@@ -59,6 +61,30 @@ class Assistant:
         if self.model.protocol:  # the options are replies to what its own call finds
             prompt = after_call(prompt, self._write(prompt, CALL_ONLY).call)
         return rank(self.model, [prompt], [options])[0]
+
+    def reply_to_each(
+        self,
+        images: Sequence[ImageSource],
+        question: str,
+        history: History = (),
+        caption: str = "",
+        options: Sequence[str] = (),
+        **decoding: Any,
+    ) -> Iterator[Turn | SeesayError]:
+        """In batches: for each picture the turn with its confidence, or why it cannot be read."""
+        if self.model.protocol or not self.extractor.specs:
+            raise SeesayError("this model does not answer from a picture's file alone")
+        writing = Decoding(**decoding | {"confidence": True})
+        for start in range(0, len(images), PICTURES_AT_ONCE):
+            seen = self.sight.features_of_each(images[start : start + PICTURES_AT_ONCE])
+            readable = (each for each in seen if not isinstance(each, SeesayError))
+            prompts = [self.prompt(features, question, history, caption) for features in readable]
+            if options and prompts:
+                scores = rank(self.model, prompts, [options] * len(prompts))
+                turns = iter([choice(question, options, row) for row in scores])
+            else:
+                turns = iter(generate(self.model, prompts, decoding=writing))
+            yield from (each if isinstance(each, SeesayError) else next(turns) for each in seen)
 
     def explain(
         self, image: About, question: str, history: History = (), caption: str = ""

@@ -3,13 +3,13 @@
 import hashlib
 import threading
 from collections.abc import Callable, Collection, Sequence
-from pathlib import Path
 
 import numpy as np
 from cachetools import LRUCache
 from PIL.Image import Image
 
 from seesay.errors import SeesayError
+from seesay.files import digest_of, user_path
 from seesay.vision.image import ImageSource, read_image
 
 Features = dict[str, np.ndarray]  # [rows, width] by name
@@ -79,8 +79,7 @@ def _digest(picture: ImageSource) -> bytes:
         seen = read_image(picture)  # its palette and its tags count too
         return f"{seen.size}".encode() + hashlib.sha256(seen.tobytes()).digest()
     try:
-        with Path(picture).open("rb") as file:
-            return hashlib.file_digest(file, "sha256").digest()
+        return bytes.fromhex(digest_of(user_path(picture)))
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", error)
         raise SeesayError(f"{picture} cannot be read: {cause}") from error

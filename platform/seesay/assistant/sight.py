@@ -9,6 +9,7 @@ import numpy as np
 from seesay.assistant.cache import FeatureCache, Features
 from seesay.assistant.subject import Subject
 from seesay.errors import SeesayError
+from seesay.inference.faults import isolating_faults
 from seesay.models.protocol import DialogModel
 from seesay.vision.backbones import BACKBONES
 from seesay.vision.extractor import Extractor, grid_boxes, one_row_each
@@ -43,6 +44,23 @@ class Sight:
             _blame_a_memory(subject)
             raise
         return {name: np.concatenate([found[name] for found in each]) for name in self.specs}
+
+    def features_of_each(self, pictures: Sequence[ImageSource]) -> list[Features | SeesayError]:
+        """Of pictures that are seen once, and so are not kept."""
+        found: dict[int, Features | SeesayError] = {}
+
+        def extract(numbers: list[int]) -> None:
+            found.update(zip(numbers, self._extract([pictures[n] for n in numbers]), strict=True))
+
+        def fail(number: int, error: Exception) -> None:
+            if not isinstance(error, SeesayError):
+                raise error
+            found[number] = error
+
+        numbers, size = list(range(len(pictures))), self.extractor.batch_size
+        for start in numbers[::size]:
+            isolating_faults(extract, numbers[start : start + size], fail)
+        return [found[number] for number in numbers]
 
     def boxes(self, subject: Subject) -> Features:
         """Where in the picture each feature's rows lie, for the features of which that is known."""

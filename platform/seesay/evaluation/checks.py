@@ -42,11 +42,12 @@ def check_model(
     protocol: str | None,
     swap_images: bool,
 ) -> None:
+    model.check_trained()
     check_features(model, data.features)
     _check_protocol(model, data, plan, protocol)
     if swap_images and not model.features:
         raise SeesayError("the model reads no picture, so --swap-images would change nothing")
-    if swap_images and len(plan.picture_starts) < 2:
+    if swap_images and len(set(plan.pictures)) < 2:
         noun = "album" if plan.has_albums else "picture"
         raise SeesayError(f"{data.url} has only one {noun}, so there is none to swap with")
     if not model.writes:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from seesay.scoring.metrics import Metrics
 from seesay.scoring.ranks import has_labels
 from seesay.shards import ShardSet
+from seesay.shards.order import shuffled
 
 PIECE_TURNS = 512  # a worker holds the features of one piece at a time
 
@@ -26,8 +27,7 @@ class Plan:
     has_true_ranks: bool = False
     has_albums: bool = False
     piece_starts: list[int] = field(default_factory=list)
-    picture_starts: list[int] = field(default_factory=list)  # of runs that share their pictures
-    ends_as_it_starts: bool = False  # with the same pictures
+    pictures: list[int] = field(default_factory=list)  # for each dialog, the first with the same
 
     def pieces(self, swap_images: bool) -> list[Piece]:
         lenders = self._other_pictures() if swap_images else list(range(self.dialogs))
@@ -35,26 +35,26 @@ class Plan:
         return [Piece(range(start, stop), lenders[start:stop]) for start, stop in bounds]
 
     def _other_pictures(self) -> list[int]:
-        """For each dialog, the last one before it with other pictures. The set wraps around."""
-        wrapped = self.picture_starts[-1] if self.ends_as_it_starts else self.dialogs
-        runs = pairwise([*self.picture_starts, self.dialogs])
-        return [(start or wrapped) - 1 for start, stop in runs for _ in range(start, stop)]
+        """At random, since neighbours in a user's file are often pictures of one kind."""
+        distinct = sorted(set(self.pictures))
+        ring = [distinct[n] for n in shuffled(len(distinct), seed=0, epoch=0)]
+        before = {picture: ring[n - 1] for n, picture in enumerate(ring)}
+        return [before[picture] for picture in self.pictures]
 
 
 def survey(data: ShardSet, metrics: Metrics) -> Plan:
     plan, turns = Plan(len(data)), PIECE_TURNS
-    first = previous = None
+    by_name: dict[tuple[str, ...], int] = {}
     for index, dialog in enumerate(data.texts()):
         if turns >= PIECE_TURNS:
             plan.piece_starts.append(index)
             turns = 0
         turns += len(dialog.turns)
-        if (pictures := dialog.images) != previous:
-            plan.picture_starts.append(index)
-        first, previous = first or pictures, pictures
+        stored_at = int(data.pictures[index])  # copies under other names are stored once too
+        first = index if stored_at == index else plan.pictures[stored_at]
+        plan.pictures.append(by_name.setdefault(dialog.images, first))
         plan.to_write |= bool(metrics.written(dialog))
         plan.has_albums |= dialog.album is not None
         if not plan.has_true_ranks and (ranked := metrics.ranked(dialog)):
             plan.to_rank, plan.has_true_ranks = True, any(map(has_labels, ranked.values()))
-    plan.ends_as_it_starts = first == previous
     return plan

@@ -3,19 +3,22 @@
 from collections.abc import Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import groupby
 from math import isnan
 from random import Random
 
 import numpy as np
+import torch
 
 from seesay.dialog import Dialog, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.evaluation.plan import Piece
 from seesay.inference.generation import Decoding, generate
-from seesay.inference.ranking import rank
+from seesay.inference.ranking import choice, rank
 from seesay.models.protocol import DialogModel
 from seesay.scoring.metrics import Metrics, Predictions
 from seesay.scoring.ranks import ranks_from_scores
+from seesay.scoring.ratios import Ratio
 from seesay.shards import ShardSet
 
 OPTION_CHARACTERS = 2000  # about what a VisDial turn's 100 options have
@@ -28,6 +31,7 @@ class Predictor:
     batch_size: int
     decoding: Decoding
     protocol: str | None
+    loss: bool = False
 
     def run(
         self, model: DialogModel, pieces: Iterable[Piece]
@@ -58,6 +62,11 @@ class Predictor:
             scored = rank(model, [p for p, *_ in batch], [turn.options for _, turn, _ in batch])
             for (prompt, turn, given), scores in zip(batch, scored, strict=True):
                 given.ranks[prompt.round] = _ranks(prompt, turn, scores)
+                given.chosen[prompt.round] = choice(turn.question, turn.options, scores)
+        if self.loss:
+            for _, about_one in groupby(results, lambda result: self.metrics.group(result[0])):
+                dialogs, predictions = zip(*about_one, strict=True)
+                predictions[0].loss = _loss(model, dialogs, self.batch_size)
         return [given for _, given in results]
 
     def _read(self, piece: Piece) -> list[Dialog]:
@@ -96,6 +105,15 @@ class Predictor:
         own = None if self.protocol == "official" else given.written.get(prompt.round)
         made = own or prompt.turn
         return prompt.following(made.call, made.result)
+
+
+@torch.no_grad()
+def _loss(model: DialogModel, dialogs: Sequence[Dialog], at_once: int) -> Ratio | None:
+    """As in training: summed, and over how many targets."""
+    answered = [dialog for dialog in dialogs if model.examples(dialog)]
+    batches = (model.collate(answered[n : n + at_once]) for n in range(0, len(answered), at_once))
+    parts = [(float(model(batch.to(model.device))), batch.targets) for batch in batches]
+    return Ratio(*map(sum, zip(*parts, strict=True))) if parts else None
 
 
 def _shown(dialog: Dialog, features: Mapping[str, np.ndarray]) -> Dialog:

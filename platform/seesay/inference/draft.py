@@ -1,5 +1,6 @@
 """One turn in the making: a text or, where the model first makes a call, two."""
 
+import math
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -56,7 +57,10 @@ class Draft:
         if not search.beams:
             self.tokens += len(search.tokens)
             self.cut_short |= len(search.tokens) == search.limit
-            self._conclude(self.model.read(self.prompt, search.tokens))
+            turn = self.model.read(self.prompt, search.tokens)
+            if self.decoding.confidence:
+                turn = replace(turn, confidence=math.exp(search.log_chance))
+            self._conclude(turn)
         elif self.on_text and search.tokens:
             self._tell(self.model.read(self.prompt, search.tokens))
         return parents

@@ -17,6 +17,7 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
         raise SeesayError(
             f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}{reason}"
         )
+    model.check_trained()
     has_bf16 = _has_bf16(model.device)
     if precision == "auto":
         precision = "bf16" if has_bf16 else "fp32"

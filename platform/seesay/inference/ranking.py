@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import torch
 
-from seesay.dialog import Prompt
+from seesay.dialog import Prompt, Turn
 from seesay.models.protocol import DialogModel
 
 
@@ -14,3 +14,9 @@ def rank(
 ) -> list[list[float]]:
     """For each prompt, a score for each of its options. Higher is better."""
     return [scores.tolist() for scores in model.score(model.encode(prompts), options)]
+
+
+def choice(question: str, options: Sequence[str], scores: Sequence[float]) -> Turn:
+    """The best option as the answer, with its share of the probability of them all."""
+    confidence, best = torch.tensor(scores, dtype=torch.float64).softmax(0).max(0)
+    return Turn(question, options[int(best)], confidence=float(confidence))

@@ -23,6 +23,7 @@ class Decoding:
     top_p: float = 1.0  # samples among the likeliest tokens, which together have this probability
     seed: int | None = None
     run_calls: bool = True
+    confidence: bool = False  # also give each answer's probability, at a small cost
 
     def __post_init__(self) -> None:
         def require(name: str, kind: Any, good: Callable[[Any], bool], wanted: str) -> None:
@@ -46,6 +47,7 @@ class Search(ABC):
         self.decoding, self.limit, self.end, self.allowed = decoding, limit, end, allowed
         self.beams: list[list[int]] = [[]]  # the texts that are still growing
         self.tokens: list[int] = []  # those that are certain so far, without the end token
+        self.log_chance = 0.0  # of the whole text, once it is over, if `decoding.confidence`
 
     @abstractmethod
     def advance(self, logits: Tensor) -> list[int]:
@@ -68,6 +70,8 @@ class OneBeam(Search):
     def advance(self, logits: Tensor) -> list[int]:
         (row,) = self._constrained(logits)
         token = self._sample(row) if self.decoding.temperature else int(row.argmax())
+        if self.decoding.confidence:
+            self.log_chance += float(row.log_softmax(0, dtype=torch.float32)[token])
         if token != self.end:
             self.tokens.append(token)
         self.beams = [] if token == self.end or len(self.tokens) == self.limit else [self.tokens]
@@ -114,5 +118,6 @@ class BeamSearch(Search):
         self.totals = [total for total, _, _ in growing]
         self.beams = [text for _, text, _ in growing]
         if not growing:
-            self.tokens = self.finished[0][1]
+            mean, self.tokens = self.finished[0]
+            self.log_chance = mean * min(len(self.tokens) + 1, self.limit)
         return [parent for _, _, parent in growing]

@@ -1,15 +1,17 @@
 """Sequences laid end to end, with no padding."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import chain
-from typing import Self
+from typing import Self, TypeVar
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from seesay_kernels import Adjacency
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,13 @@ def pack(sequences: Sequence[Sequence[int]], *, causal: bool = False) -> tuple[P
 def places_in_sequences(owners: Tensor, lengths: Tensor) -> Tensor:
     """Each packed token's place in its own sequence, from 0."""
     return torch.arange(len(owners)) - (lengths.cumsum(0) - lengths)[owners]
+
+
+def distinct(items: Iterable[T], key: Callable[[T], Hashable]) -> tuple[list[T], list[int]]:
+    """The first item with each key, and every item's place among those."""
+    firsts: dict[Hashable, tuple[int, T]] = {}
+    places = [firsts.setdefault(key(item), (len(firsts), item))[0] for item in items]
+    return [item for _, item in firsts.values()], places
 
 
 def concatenate(sequences: Sequence[Sequence[int]]) -> Tensor:

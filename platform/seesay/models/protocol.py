@@ -119,6 +119,9 @@ class DialogModel(nn.Module, ABC):
     def score(self, encoded: Any, options: Sequence[Sequence[str]]) -> list[Tensor]:
         """For each encoded prompt, a score for each of its options. Higher is better."""
 
+    def check_trained(self) -> None:
+        """Refuse to answer if the model has had only a first stage of its training."""
+
     @property
     def writes(self) -> bool:
         """False for a model that can only score options. Its `decoder` says why."""

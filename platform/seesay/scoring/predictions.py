@@ -43,7 +43,7 @@ class Layout(Generic[T]):
 
 def true_dialogs(source: Source) -> list[Dialog]:
     reading = source.read("")
-    _refuse(reading.faults)
+    _refuse(list(map(str, reading.faults)))
     return list(reading.dialogs.values())
 
 

@@ -32,6 +32,15 @@ class Ratios:
             before = self._tallies[name].get(group, Ratio(0, 0))
             self._tallies[name][group] = Ratio(before.part + part, before.whole + whole)
 
+    def gain_over(self, other: "Ratios") -> "Ratios":
+        """Group by group, how far each metric is above that of another run on the same turns."""
+        gains = Ratios()
+        for name, groups in self._tallies.items():
+            for group, (part, whole) in groups.items():
+                gain = Ratio(part - other._tallies[name][group].part, whole)
+                gains.add(group, {f"{name}_gain": gain})
+        return gains
+
     def totals(self) -> dict[str, Ratio]:
         """Exact sums, which do not depend on the order of the groups."""
         return {

@@ -25,4 +25,4 @@ def _lines(
         else:
             interval = intervals.get(name)
             spread = "   95%: {:.4f} to {:.4f}".format(*interval) if interval else ""
-            yield f"{indent + name:24}{value:8.4f}{spread}"
+            yield f"{indent + name:23} {value:8.4f}{spread}"

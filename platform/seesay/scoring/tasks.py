@@ -3,6 +3,7 @@
 from seesay.scoring.comet.metrics import CometMetrics
 from seesay.scoring.metrics import DetailedMetrics, Metrics
 from seesay.scoring.visdial import VisDialMetrics
+from seesay.scoring.vqa import VqaMetrics
 
 METRICS: dict[str, type[Metrics]] = {
     "visdial": VisDialMetrics,
@@ -10,4 +11,6 @@ METRICS: dict[str, type[Metrics]] = {
     "comet-generated": CometMetrics,
     "mnist-dialog": DetailedMetrics,
     "mnist-dialog-published": DetailedMetrics,
+    "jsonl": VqaMetrics,
+    "table": VqaMetrics,
 }

@@ -9,7 +9,7 @@ from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
 from seesay.shards.store import Store
 
-FORMAT = 1  # raised only when an older reader would misread: unknown keys are ignored
+FORMAT = 2  # raised only when an older reader would misread: unknown keys are ignored
 FINISHED = "manifest.json"
 UNFINISHED = "unfinished.json"  # the manifest so far, while shards are being written
 
@@ -32,6 +32,7 @@ class Manifest(msgspec.Struct, kw_only=True):
     task: str
     settings: dict[str, Any] = {}  # of the source, without its paths
     inputs: str = ""  # a digest of the source's files
+    pictures: str = ""  # a digest of the pictures' content, where features were made from files
     skipped: int = 0  # faulty records, left out at the user's wish
     features: dict[str, FeatureSpec] = {}
     shards: list[Shard] = []

@@ -6,15 +6,15 @@ import os
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 
 import numpy as np
 
 from seesay.dialog import Dialog, FeatureSpec
 from seesay.errors import SeesayError
-from seesay.shards import order
 from seesay.shards.manifest import FINISHED, UNFINISHED, File, Shard, read_manifest
+from seesay.shards.order import Order, batches_per_epoch, shuffled
 from seesay.shards.sample import decode_rows, decode_text
 from seesay.shards.store import Span, Store
 
@@ -42,10 +42,20 @@ class ShardSet:
             )
         self._features = {n: s for n, s in stored.items() if features is None or n in features}
         self._starts = np.cumsum([0] + [shard.dialogs for shard in manifest.shards])
+        self._orders: dict[tuple[int, int], Order] = {}
 
     @property
     def features(self) -> Mapping[str, FeatureSpec]:
         return self._features
+
+    @cached_property
+    def pictures(self) -> np.ndarray:
+        """For each dialog, the first of those that share its stored features."""
+        if not self.manifest.features:
+            return np.arange(len(self))
+        offsets = (index["offset"][:, 1] for index in self._indexes)
+        runs = zip(self._starts, offsets, strict=False)
+        return np.concatenate([start + each.searchsorted(each) for start, each in runs])
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -59,20 +69,25 @@ class ShardSet:
 
     def sample(self, count: int) -> list[Dialog]:
         """Up to `count` dialogs from all over the set, the same ones every time."""
-        return self.read(np.sort(order.shuffled(len(self), seed=0, epoch=0)[:count]))
+        return self.read(np.sort(shuffled(len(self), seed=0, epoch=0)[:count]))
 
     def read(self, indices: Iterable[int]) -> list[Dialog]:
         return self._read(indices, self._features)
 
     def batches_per_epoch(self, batch_size: int) -> int:
-        return order.batches_per_epoch(len(self), batch_size)
+        return batches_per_epoch(len(self), batch_size)
+
+    def order(self, batch_size: int, seed: int, among: np.ndarray | slice = slice(None)) -> Order:
+        """Of all dialogs, or of some, to whose places it then refers."""
+        return Order(self.pictures[among], self.manifest.turns / len(self), batch_size, seed)
 
     def batch(
         self, number: int, batch_size: int, seed: int, rank: int = 0, ranks: int = 1
     ) -> list[Dialog]:
         """This rank's slice of global batch `number`, from 0. It may be empty."""
-        indices = order.global_batch(number, len(self), batch_size, seed)
-        return self.read(np.array_split(indices, ranks)[rank])
+        if (key := (batch_size, seed)) not in self._orders:
+            self._orders = {key: self.order(*key)}
+        return self.read(np.array_split(self._orders[key].batch(number), ranks)[rank])
 
     def batches(
         self, batch_size: int, seed: int, start: int = 0, rank: int = 0, ranks: int = 1
@@ -85,32 +100,40 @@ class ShardSet:
             yield from self._read(range(start, min(start + SCAN_DIALOGS, len(self))), features)
 
     def _read(self, indices: Iterable[int], features: Mapping[str, FeatureSpec]) -> list[Dialog]:
+        """Dialogs about one picture get the same arrays, which models then compute on once."""
         stored = sorted(self.manifest.features)
         names = [name for name in stored if name in features]
-        members = iter(self._members(list(indices), [0, *(1 + stored.index(n) for n in names)]))
+        located = self._locate(list(indices), [0, *(1 + stored.index(name) for name in names)])
+        members = self._members({span: crc32 for row in located for span, crc32 in row})
+
+        @cache
+        def rows(name: str, span: Span) -> np.ndarray:
+            return decode_rows(members[span], features[name].width)
+
         return [
             replace(
-                decode_text(text),
-                features={name: decode_rows(next(members), features[name].width) for name in names},
+                decode_text(members[text]),
+                features={n: rows(n, span) for n, (span, _) in zip(names, rest, strict=True)},
             )
-            for text in members
+            for (text, _), *rest in located
         ]
 
-    def _members(self, indices: list[int], columns: list[int]) -> list[memoryview]:
-        """The checked bytes of some members of each dialog."""
+    def _locate(self, indices: list[int], columns: list[int]) -> list[list[tuple[Span, int]]]:
+        """Where some members of each dialog lie, and their checksums."""
         if indices and not 0 <= min(indices) <= max(indices) < len(self):
             raise IndexError(f"{self.url} holds dialogs 0 to {len(self) - 1}")
-        spans, checksums = [], []
-        for index, shard in zip(
-            indices, self._starts.searchsorted(indices, "right") - 1, strict=True
-        ):
+        located, shards = [], self._starts.searchsorted(indices, "right") - 1
+        for index, shard in zip(indices, shards, strict=True):
+            name = self.manifest.shards[shard].tar.name
             entries = self._indexes[shard][index - self._starts[shard]].tolist()
-            for offset, size, crc32 in (entries[column] for column in columns):
-                spans.append(Span(self.manifest.shards[shard].tar.name, offset, offset + size))
-                checksums.append(crc32)
-        members = _read_joined(self.store, spans)
-        for span, member, crc32 in zip(spans, members, checksums, strict=True):
-            if zlib.crc32(member) != crc32:
+            wanted = (entries[column] for column in columns)
+            located.append([(Span(name, at, at + size), crc32) for at, size, crc32 in wanted])
+        return located
+
+    def _members(self, checksums: Mapping[Span, int]) -> dict[Span, memoryview]:
+        members = dict(zip(checksums, _read_joined(self.store, list(checksums)), strict=True))
+        for span, member in members.items():
+            if zlib.crc32(member) != checksums[span]:
                 raise self.damaged(span.name, f"is damaged at byte {span.start}")
         return members
 

@@ -1,25 +1,33 @@
-"""One dialog as the members of one WebDataset sample: its JSON, then an .npy for each feature."""
+"""One dialog as the members of one WebDataset sample: its JSON, then an .npy for each feature.
+
+The dialogs about one picture follow each other, and only the first has the features.
+"""
 
 import io
-from dataclasses import fields
 from functools import lru_cache
+from typing import Any
 
 import msgspec
 import numpy as np
 
-from seesay.dialog import Dialog
+from seesay.dialog import Dialog, Turn
 
 FEATURE_DTYPE = np.dtype("<f2")
 # Beside each tar lies an array [dialogs, members] of these, so that any member can be read alone.
 INDEX_DTYPE = np.dtype([("offset", "<u8"), ("size", "<u4"), ("crc32", "<u4")])
 
-_TEXT_FIELDS = [field.name for field in fields(Dialog) if field.name != "features"]
+_RARE_FIELDS = ("system", "answers", "confidence")  # left out where they are empty
 
 decode_text = msgspec.json.Decoder(Dialog).decode
 
 
 def encode_text(dialog: Dialog) -> bytes:
-    return msgspec.json.encode({name: getattr(dialog, name) for name in _TEXT_FIELDS})
+    return msgspec.json.encode(_stored(dialog) | {"turns": list(map(_stored, dialog.turns))})
+
+
+def _stored(record: Dialog | Turn) -> dict[str, Any]:
+    values = ((name, getattr(record, name)) for name in record.__slots__ if name != "features")
+    return {name: value for name, value in values if value or name not in _RARE_FIELDS}
 
 
 def encode_rows(rows: np.ndarray) -> bytes:

@@ -5,7 +5,8 @@ import io
 import tarfile
 import zlib
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, groupby
+from typing import Any
 
 import numpy as np
 
@@ -26,21 +27,29 @@ class ShardWriter:
     def write(self, dialogs: Iterable[Dialog]) -> None:
         """Write all the dialogs that remain, and then the manifest."""
         write_manifest(self.store, UNFINISHED, self.manifest)
-        remaining = iter(dialogs)
+        remaining = (list(run) for _, run in groupby(dialogs, _Features))
         for first in remaining:
             self.manifest.shards.append(self._write_shard(chain([first], remaining)))
             write_manifest(self.store, UNFINISHED, self.manifest)
         write_manifest(self.store, FINISHED, self.manifest)
         self.store.remove(UNFINISHED)
 
-    def _write_shard(self, dialogs: Iterator[Dialog]) -> Shard:
-        """Take dialogs until the shard is full."""
-        stem = f"shard-{len(self.manifest.shards):06d}"
-        tar, turns = io.BytesIO(), 0
+    def _write_shard(self, pictures: Iterator[list[Dialog]]) -> Shard:
+        """Take the dialogs about one picture after another, until the shard is full."""
+        stem, start = f"shard-{len(self.manifest.shards):06d}", self.manifest.dialogs
+        tar, turns, names = io.BytesIO(), 0, sorted(self.manifest.features)
         index: list[list[tuple[int, int, int]]] = []
-        for number, dialog in enumerate(dialogs, self.manifest.dialogs):
-            index.append([_append(tar, *member) for member in self._members(number, dialog)])
-            turns += len(dialog.turns)
+        for dialogs in pictures:
+            features = None
+            for dialog in dialogs:
+                key = f"{start + len(index):09d}"  # not the id: a dot in a key starts an extension
+                text = _append(tar, f"{key}.json", encode_text(dialog))
+                features = features or [
+                    _append(tar, f"{key}.{name}.npy", encode_rows(dialog.features[name]))
+                    for name in names
+                ]
+                index.append([text, *features])
+                turns += len(dialog.turns)
             if tar.tell() >= self.shard_bytes:
                 break
         tar.write(bytes(2 * tarfile.BLOCKSIZE))  # the end of the archive
@@ -49,16 +58,21 @@ class ShardWriter:
         files = self._store(f"{stem}.tar", tar), self._store(f"{stem}.index.npy", npy)
         return Shard(*files, len(index), turns)
 
-    def _members(self, number: int, dialog: Dialog) -> Iterator[tuple[str, bytes]]:
-        # The key is a number, not the id: WebDataset takes a dot in a key for an extension.
-        yield f"{number:09d}.json", encode_text(dialog)
-        for name in sorted(self.manifest.features):
-            yield f"{number:09d}.{name}.npy", encode_rows(dialog.features[name])
-
     def _store(self, name: str, content: io.BytesIO) -> File:
         data = content.getvalue()
         self.store.write(name, data)
         return File(name, len(data), hashlib.sha256(data).hexdigest())
+
+
+class _Features:
+    """Equal for dialogs that have the same features, and not none."""
+
+    def __init__(self, dialog: Dialog) -> None:
+        self.arrays = dialog.features
+
+    def __eq__(self, other: Any) -> bool:
+        pairs = [(rows, other.arrays[name]) for name, rows in self.arrays.items()]
+        return bool(pairs) and all(a is b or np.array_equal(a, b) for a, b in pairs)
 
 
 def _append(tar: io.BytesIO, name: str, data: bytes) -> tuple[int, int, int]:

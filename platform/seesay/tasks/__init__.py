@@ -8,8 +8,8 @@ import msgspec
 
 from seesay.errors import SeesayError
 from seesay.tasks.comet import Comet, GeneratedComet
-from seesay.tasks.jsonl import Jsonl
 from seesay.tasks.mnist_dialog import MnistDialog, PublishedMnistDialog
+from seesay.tasks.own import Jsonl, Table
 from seesay.tasks.source import Source
 from seesay.tasks.visdial import VisDial
 
@@ -20,6 +20,7 @@ TASKS: dict[str, type[Source]] = {
     "mnist-dialog": MnistDialog,
     "mnist-dialog-published": PublishedMnistDialog,
     "jsonl": Jsonl,
+    "table": Table,
 }
 
 

@@ -6,9 +6,9 @@ from functools import cached_property
 from pathlib import Path
 
 from seesay.errors import SeesayError
+from seesay.files import PICTURE_SUFFIXES
 
 COCO_PREFIXES = ("COCO_train2014_", "COCO_val2014_")
-SUFFIXES = (".jpg", ".jpeg", ".png", ".webp")
 
 
 class NumberedPhotos:
@@ -33,6 +33,6 @@ class NumberedPhotos:
                 raise SeesayError(f"{folder} is not a folder of photos")
             for parent, _, names in sorted(os.walk(folder, followlinks=True)):
                 for path in (Path(parent, name) for name in sorted(names)):
-                    if path.suffix.lower() in SUFFIXES:
+                    if path.suffix.lower() in PICTURE_SUFFIXES:
                         photos.setdefault(path.stem.casefold(), path)
         return photos

@@ -10,6 +10,7 @@ import msgspec
 from seesay.dialog import Dialog
 from seesay.errors import SeesayError
 from seesay.lfs import refuse_pointer
+from seesay.tasks.faults import Fault
 
 T = TypeVar("T")
 
@@ -42,8 +43,8 @@ def describe(error: Exception) -> str:
 
 def collect(
     records: Iterable[tuple[str, T]], parse: Callable[[T], Dialog]
-) -> tuple[dict[str, Dialog], list[str]]:
-    """From (place, record) pairs: the sound dialogs by place, and a line for each faulty one."""
+) -> tuple[dict[str, Dialog], list[Fault]]:
+    """From (place, record) pairs: the sound dialogs by place, and the faults of the others."""
     dialogs, faults = {}, []
     places: dict[str, str] = {}
     for place, record in records:
@@ -54,7 +55,7 @@ def collect(
             if dialog.id in places:
                 raise ValueError(f"duplicate id {dialog.id!r}, first at {places[dialog.id]}")
         except (ValueError, RecursionError) as error:
-            faults.append(f"{place}: {describe(error)}")
+            faults.append(Fault(place, describe(error)))
         else:
             places[dialog.id], dialogs[place] = place, dialog
     return dialogs, faults

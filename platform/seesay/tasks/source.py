@@ -1,7 +1,8 @@
 """What every task's reader takes and gives."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, ClassVar
@@ -10,6 +11,8 @@ from PIL import Image
 
 from seesay.dialog import Dialog
 from seesay.errors import SeesayError
+from seesay.files import digest_of, user_path
+from seesay.tasks.faults import Fault
 
 
 @dataclass
@@ -17,9 +20,20 @@ class Reading:
     """One split, read to the end."""
 
     dialogs: dict[str, Dialog]  # the sound ones, by their place in the files
-    faults: list[str]  # place and cause, for each of the others
+    faults: list[Fault]  # of the others
     picture: Callable[[str], Path | Image.Image]  # by name: where its file should be, or a drawing
     extras: dict[str, bytes] = field(default_factory=dict)  # files to keep beside the shards
+    digests: dict[str, str] = field(default_factory=dict)
+
+    def digest(self, name: str) -> str:
+        """Of a picture's file, so that copies count as one. With no file to read, its name."""
+        if name not in self.digests:
+            try:
+                picture = self.picture(name)
+                self.digests[name] = digest_of(picture) if isinstance(picture, Path) else name
+            except (OSError, ValueError):
+                self.digests[name] = name  # it is reported where its pixels are needed
+        return self.digests[name]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,8 +47,18 @@ class Source(ABC):
     text_only: bool = False
     skip_bad: bool = False
 
+    def __post_init__(self) -> None:
+        for name in self.paths:
+            if isinstance(value := getattr(self, name), str | os.PathLike):
+                object.__setattr__(self, name, value and str(user_path(value)))
+            elif value:
+                object.__setattr__(self, name, tuple(str(user_path(each)) for each in value))
+
     @abstractmethod
     def read(self, split: str) -> Reading: ...
+
+    def read_splits(self, splits: Sequence[str]) -> list[Reading]:
+        return [self.read(split) for split in splits]
 
     def splits(self) -> list[str]:
         """The sub-folders to write; "" is the output folder itself."""

@@ -1,5 +1,7 @@
 """Where a job's shard sets lie, and how they come to be there."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import islice
 from typing import Any
@@ -7,6 +9,8 @@ from typing import Any
 from seesay.cluster import absolute_url
 from seesay.errors import SeesayError
 from seesay.prepare import prepare
+from seesay.shards import ShardSet
+from seesay.shards.order import batches_per_epoch
 from seesay.tasks import parse_source
 from seesay.tasks.source import Reading, Source
 from seesay.training.job import Job
@@ -26,7 +30,10 @@ def resolved(job: Job) -> Job:
             )
         if validation and validation.data is None:
             if "val" not in source.splits():
-                raise SeesayError("validation.data is missing, and prepare makes no val split")
+                raise SeesayError(
+                    "validation.data is missing, and prepare makes no val split: "
+                    "name a shard set, or set validation=null"
+                )
             validation = replace(validation, data=f"{data.removesuffix(split)}val")
     if validation:
         validation = replace(validation, data=absolute_url(str(validation.data)))
@@ -40,6 +47,18 @@ def prepare_data(job: Job) -> None:
         prepare(source, str(job.data).removesuffix(_training_split(source)))
 
 
+def with_steps(job: Job) -> Job:
+    """A resolved job whose data is there, with its epochs as steps."""
+    if job.epochs is None:
+        return job
+    shards = ShardSet(str(job.data))
+    dialogs = len(shards)
+    if job.model.objective == "relevance":  # batches hold only the annotated ones
+        dialogs = sum(any(any(turn.relevance) for turn in d.turns) for d in shards.texts())
+    steps = math.ceil(round(job.epochs * batches_per_epoch(dialogs, job.batch_size), 6))
+    return replace(job, steps=max(steps, 1), epochs=None)
+
+
 def prepare_sample(settings: dict[str, Any], dialogs: int, folder: str) -> str:
     """A shard set of only the first dialogs that a `prepare` section would train on."""
     source = parse_source(settings)
@@ -48,9 +67,9 @@ def prepare_sample(settings: dict[str, Any], dialogs: int, folder: str) -> str:
         def splits(self) -> list[str]:
             return [_training_split(source)]
 
-        def read(self, split: str) -> Reading:
-            reading = source.read(split)
-            return replace(reading, dialogs=dict(islice(reading.dialogs.items(), dialogs)))
+        def read_splits(self, splits: Sequence[str]) -> list[Reading]:
+            [reading] = source.read_splits(splits)
+            return [replace(reading, dialogs=dict(islice(reading.dialogs.items(), dialogs)))]
 
     return prepare(Sample(**vars(source)), folder, ray=False)[0]
 

@@ -6,13 +6,14 @@ import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 
 import ray
 
 from seesay.cluster import Placement, connect, handling_signals, place
 from seesay.errors import SeesayError
 from seesay.training.board import Board
-from seesay.training.data import prepare_data, resolved
+from seesay.training.data import prepare_data, resolved, with_steps
 from seesay.training.job import Job
 from seesay.training.lease import Lease
 from seesay.training.monitor import Monitor
@@ -33,29 +34,46 @@ def train(job: Job) -> str:
     lease = Lease(job.output)
     with lease.held():
         prepare_data(job)
-        output = Output(job, lease)
+        output = Output(job := with_steps(job), lease)
         if output.finished():
             print(f"{job.output} has already finished", file=sys.stderr)
             return output.model_url
         checkpoint = output.last_checkpoint()
         monitor = Monitor(job, checkpoint.step if checkpoint else 0)
+        stage = job.first_stage()
+        aligning = stage and Output(with_steps(stage), lease)
         with monitor.serving(), connect():
             placement = place(job.workers, device=job.device)
-            try:
-                if checkpoint is None:
-                    _save_first_model(output)
-                output.save_job()
-                _Supervisor(output, monitor).run(placement)
-            finally:
-                with suppress(SeesayError):
-                    lease.check()
-                    output.remove(START_FOLDER)
+            if aligning and checkpoint is None:
+                if not aligning.finished():
+                    checked_model(job)  # so that a fault of the second stage shows before the first
+                    _run_stage(aligning, aligning.job, monitor, placement)
+                job = replace(job, start_from=aligning.model_url)
+            _run_stage(output, job, monitor, placement)
+        if aligning and aligning.finished():
+            aligning.remove("checkpoints")
+            aligning.remove("model")
     return output.model_url
 
 
-def _save_first_model(output: Output) -> None:
+def _run_stage(output: Output, first: Job, monitor: Monitor, placement: Placement) -> None:
+    """`first` says which model to start with, unless there is a checkpoint."""
+    try:
+        checkpoint = output.last_checkpoint()
+        monitor.begin(output.job, checkpoint.step if checkpoint else 0)
+        if checkpoint is None:
+            _save_first_model(output, first)
+        output.save_job()
+        _Supervisor(output, monitor).run(placement)
+    finally:
+        with suppress(SeesayError):
+            output.lease.check()
+            output.remove(START_FOLDER)
+
+
+def _save_first_model(output: Output, job: Job) -> None:
     """Made once and here, so that workers need neither this machine's files nor the model hub."""
-    model = checked_model(output.job)
+    model = checked_model(job)
     output.save(output.start, model, model.state_dict())
 
 
@@ -113,7 +131,7 @@ class _Supervisor:
     def _announce(self, start: Saved, placement: Placement) -> None:
         job, kind = self.job, "GPU" if placement.on_gpus else "CPU"
         self.monitor.say(
-            f"Training {job.model_name} on {placement.workers} {kind} worker(s), ZeRO-{job.zero}, "
+            f"Training {job.title} on {placement.workers} {kind} worker(s), ZeRO-{job.zero}, "
             + job.precision
             + (f", resuming after step {start.step}" if start.step else "")
         )

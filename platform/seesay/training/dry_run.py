@@ -12,7 +12,7 @@ from seesay.shards import ShardSet
 from seesay.shards.manifest import FINISHED
 from seesay.shards.store import Store
 from seesay.training import costs
-from seesay.training.data import prepare_sample, resolved
+from seesay.training.data import prepare_sample, resolved, with_steps
 from seesay.training.job import Job
 from seesay.training.start import checked_model, learnable
 from seesay.training.step import checkpoint_activations
@@ -32,7 +32,8 @@ def describe(job: Job) -> Iterator[str]:
             job = replace(job, data=sample, validation=None)
         else:
             epoch = ShardSet(str(job.data)).batches_per_epoch(job.batch_size)
-            yield f"# An epoch is {epoch:,} steps, so the run makes {job.steps / epoch:.3g}."
+            steps = with_steps(job).steps
+            yield f"# An epoch is {epoch:,} steps, so the run makes {steps / epoch:.3g}."
         yield from (f"# {line}" for line in _costs(job))
 
 

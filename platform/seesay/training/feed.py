@@ -4,14 +4,15 @@ import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import islice
+from itertools import islice, pairwise
 
 import numpy as np
 import torch
 from torch import distributed
 
 from seesay.models.protocol import DialogModel
-from seesay.shards import ShardSet, order
+from seesay.shards import ShardSet
+from seesay.shards.order import shuffled
 from seesay.training.job import Job
 from seesay.training.start import learnable
 from seesay.training.step import Part
@@ -34,10 +35,11 @@ class Feed:
             distributed.broadcast_object_list(shared)
             self.indices = np.asarray(shared[0])
         if limit:
-            self.indices = np.sort(self.indices[order.shuffled(len(self.indices), 0, 0)[:limit]])
+            self.indices = np.sort(self.indices[shuffled(len(self.indices), 0, 0)[:limit]])
+        self.order = self.shards.order(job.batch_size, job.seed, self.indices)
 
     def epoch(self) -> range:
-        return range(order.batches_per_epoch(len(self.indices), self.job.batch_size))
+        return range(self.order.batches_per_epoch)
 
     def batches(self, numbers: Sequence[int]) -> Iterator[list[Part]]:
         """Read ahead by a thread. The numbers count from 0."""
@@ -51,9 +53,9 @@ class Feed:
 
     def _parts(self, number: int) -> list[Part]:
         job = self.job
-        batch = order.global_batch(number, len(self.indices), job.batch_size, job.seed)
-        slices = np.array_split(self.indices[batch], self.ranks)
+        slices = np.array_split(self.indices[self.order.batch(number)], self.ranks)
         dialogs = list(filter(self.model.examples, self.shards.read(slices[self.rank])))
         count = math.ceil(len(slices[0]) / (job.micro_batch_size or job.batch_size))
-        shares = (dialogs[n::count] for n in range(count))
+        bounds = [-(-len(dialogs) * n // count) for n in range(count + 1)]
+        shares = (dialogs[start:stop] for start, stop in pairwise(bounds))
         return [Part(self.model.collate(s)) if s else Part(self.stand_in, 0) for s in shares]

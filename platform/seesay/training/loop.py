@@ -118,10 +118,16 @@ class Loop:
 
     def _validate(self) -> Record:
         validator = self.validator
-        if not validator or (self.step % validator.settings.every and self.step < self.job.steps):
+        if validator is None:
             return {}
-        scores = validator.scores()
-        self.best = updated(self.best, self.step, scores, validator.settings.metric)
+        every = validator.settings.every
+        if (
+            self.step % (len(self.feed.epoch()) if every == "epoch" else every)
+            and self.step < self.job.steps
+        ):
+            return {}
+        scores, interval = validator.scores()
+        self.best = updated(self.best, self.step, scores, interval, validator.settings)
         return {"validation": scores}
 
     def _save_checkpoint(self) -> None:

@@ -39,8 +39,14 @@ class Monitor:
         restarts = Counter("restarts", "How often the workers were replaced", ["run"], **shared)
         self.restarts = restarts.labels(job.output)
         self._bar: tqdm | None = None
+        self.begin(job, step)
+
+    def begin(self, stage: Job, step: int) -> None:
+        """Each stage of a job counts its own steps."""
+        self.end_line()
+        self._stage = stage
         started = {name: time.time() for name in GAUGES if name.endswith("_timestamp_seconds")}
-        self.show({"step": step, "steps": job.steps, **started})
+        self.show({"step": step, "steps": stage.steps, **started})
 
     @contextmanager
     def serving(self) -> Iterator[None]:
@@ -77,8 +83,8 @@ class Monitor:
             line += f", validation {metric} {scores[metric]:.3f}"
         if self._bar is None:  # not before, or the workers' start would count as training time
             interval_s = 0.1 if sys.stderr.isatty() else 15  # a log file needs few lines
-            steps = {"total": self.job.steps, "initial": news["step"], "unit": "step"}
-            self._bar = tqdm(desc=self.job.model_name, mininterval=interval_s, **steps)
+            steps = {"total": self._stage.steps, "initial": news["step"], "unit": "step"}
+            self._bar = tqdm(desc=self._stage.title, mininterval=interval_s, **steps)
         self._bar.set_postfix_str(line, refresh=False)
         self._bar.update(news["step"] - self._bar.n)
 

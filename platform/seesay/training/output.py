@@ -26,14 +26,14 @@ MOMENTS_FILE = "optimizer.safetensors"
 START_FOLDER = ".start"  # how the first model reaches the workers
 KEPT_CHECKPOINTS = 2  # and the best
 # The settings that decide the result. A run may go on with any others changed.
-DECIDING = ("model", "start_from", "optimizer", "steps", "batch_size", "seed", "precision")
+DECIDING = ("model", "start_from", "align", "optimizer", "steps", "batch_size", "seed", "precision")
 
 
 class Best(NamedTuple):
-    """The best validation so far."""
+    """The model to keep, by the validations so far."""
 
     step: int
-    value: float
+    value: float  # the best of any step
     waited: int = 0  # validations since
 
 
@@ -45,7 +45,8 @@ class Saved(NamedTuple):
 
 class Output:
     def __init__(self, job: Job, lease: Lease) -> None:
-        self.job, self.lease, self.fs, self.path = job, lease, lease.fs, lease.folder
+        self.job, self.lease, self.fs = job, lease, lease.fs
+        self.path = lease.folder + job.output.removeprefix(lease.url)  # a stage's lies below
         self.model_url = f"{job.output}/model"
         self.start = Saved(f"{job.output}/{START_FOLDER}", 0)
         self._settings = _deciding(job) | {"data": ShardSet(str(job.data)).fingerprint}
@@ -54,6 +55,7 @@ class Output:
                 "validation.metric": validation.metric,
                 "validation.dialogs": validation.dialogs,
                 "validation.data": ShardSet(str(validation.data)).fingerprint,
+                "validation.keep": None if validation.keep == "best" else validation.keep,
             }
 
     def finished(self) -> bool:
@@ -117,7 +119,11 @@ class Output:
         url = f"{self.job.output}/{name}"
         # What an older release had no setting for, it did as that setting's default does.
         plain = replace(
-            self.job, model=type(self.job.model)(), optimizer=OptimizerConfig(), start_from=None
+            self.job,
+            model=type(self.job.model)(),
+            optimizer=OptimizerConfig(),
+            start_from=None,
+            align=None,
         )
         try:
             record = json.loads(self.fs.cat_file(f"{self.path}/{name}/{RECORD_FILE}"))

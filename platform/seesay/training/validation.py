@@ -3,6 +3,7 @@
 import math
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import torch
 from msgspec.structs import replace
@@ -20,6 +21,7 @@ from seesay.training.step import sum_over_ranks
 from seesay.training.zero import ZeroEngine
 
 LOWER_IS_BETTER = ("loss", "mean")  # VisDial's mean is a rank
+LEAST_PICTURES = 10  # resampling fewer gives an interval that is far too narrow
 
 
 class Validator:
@@ -29,14 +31,19 @@ class Validator:
         self.engine, self.settings = engine, settings
         self.feed = Feed(str(settings.data), engine.model, job, settings.dialogs)
 
-    def scores(self) -> dict[str, float]:
-        scores = {"loss": self._loss()}
-        if self.settings.metric != "loss":
-            scores = self._task_metrics() | scores
-        if not math.isfinite(scores.get(self.settings.metric, math.nan)):
+    def scores(self) -> tuple[dict[str, float], list[float]]:
+        """All of them, and the 95% interval of the one that decides."""
+        metric, scores, intervals = self.settings.metric, {"loss": self._loss()}, {}
+        if metric != "loss":
+            metrics = self._task_metrics()
+            scores = {name: v for name, v in metrics.items() if isinstance(v, int | float)} | scores
+            intervals = metrics.get("intervals", {})
+        if not math.isfinite(scores.get(metric, math.nan)):
             found = ", ".join(f"{name} {value:.4g}" for name, value in scores.items())
-            raise SeesayError(f"validation.metric is {self.settings.metric}, but it gave {found}")
-        return scores
+            raise SeesayError(f"validation.metric is {metric}, but it gave {found}")
+        if len(set(self.feed.order.pictures.tolist())) < LEAST_PICTURES:
+            return scores, [-math.inf, math.inf]
+        return scores, intervals.get(metric, [scores[metric]] * 2)
 
     @torch.no_grad()
     def _loss(self) -> float:
@@ -51,10 +58,10 @@ class Validator:
         loss, targets = sum_over_ranks(engine, totals)
         return float(loss / targets)
 
-    def _task_metrics(self) -> dict[str, float]:
+    def _task_metrics(self) -> dict[str, Any]:
         """On a whole copy in the first rank: under ZeRO-3, no rank could generate on its own."""
         weights = self.engine.weights()
-        shared: list[dict[str, float]] = [{}]
+        shared: list[dict[str, Any]] = [{}]
         if self.engine.rank == 0:
             with TemporaryDirectory() as folder:
                 write_model(self.engine.model, weights, Path(folder))
@@ -64,7 +71,7 @@ class Validator:
                 metrics = evaluate(
                     model, url, precision=self.feed.job.precision, candidates=0, bert_score=None
                 )
-            shared = [{name: v for name, v in metrics.items() if isinstance(v, int | float)}]
+            shared = [metrics]
         distributed.broadcast_object_list(shared)
         return shared[0]
 
@@ -79,8 +86,12 @@ class Validator:
         return scratch
 
 
-def updated(best: Best | None, step: int, scores: dict[str, float], metric: str) -> Best:
-    sign = -1 if metric in LOWER_IS_BETTER else 1
-    if best is None or sign * scores[metric] > sign * best.value:
-        return Best(step, scores[metric])
-    return best._replace(waited=best.waited + 1)
+def updated(
+    best: Best | None, step: int, scores: dict[str, float], interval: list[float], rule: Validation
+) -> Best:
+    sign, value = -1 if rule.metric in LOWER_IS_BETTER else 1, scores[rule.metric]
+    if best is None or sign * value > sign * best.value:
+        return Best(step, value)
+    # A small set's best is mostly luck, and would cut training short at random.
+    as_good = rule.keep == "latest" and interval[0] <= best.value <= interval[1]
+    return Best(step if as_good else best.step, best.value, best.waited + 1)

@@ -8,7 +8,7 @@ from unittest.mock import patch
 
 import ray
 import torch
-from pyarrow.fs import FSSpecHandler, PyFileSystem  # type: ignore[import-untyped]
+from pyarrow.fs import FSSpecHandler, PyFileSystem
 from ray.train import ControllerError, RunConfig, ScalingConfig, WorkerGroupError
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 from ray.train.v2.api.config import FailureConfig

@@ -14,11 +14,12 @@ from torch import Tensor, nn
 from seesay.errors import SeesayError
 
 REGIONS = 36
+USUAL_DEPTH = 12  # a config.json may leave out what is the default
 
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """A model and its preprocessing: with `output`, the content of `FeatureSpec.extractor`."""
+    """A model and its preprocessing. `FeatureSpec.extractor` adds `output` and `cells`."""
 
     name: str  # on the Hugging Face hub, or a folder
     revision: str  # the hub's commit, or a digest of the folder's weights
@@ -27,27 +28,34 @@ class Recipe:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     layer: int | None = None  # stop after this layer or stage, from 1
-    cells: int | None = None  # average a CNN's grid down to this many cells a side
 
 
 class Transformer(nn.Module):
-    """A ViT from transformers, such as ViT or DINOv2."""
+    """A ViT from transformers: ViT, DINOv2, or SigLIP's vision tower."""
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        depth = read_json(recipe.name, recipe.revision, "config.json").get("num_hidden_layers", 0)
+        config = read_json(recipe.name, recipe.revision, "config.json")
+        self.siglip = config.get("model_type") in ("siglip", "siglip_vision_model")
+        if not self.siglip and config.get("model_type") not in ("vit", "dinov2"):
+            raise ValueError("patches and cls need a ViT, DINOv2 or SigLIP in transformers' format")
+        depth = config.get("vision_config", config).get("num_hidden_layers", USUAL_DEPTH)
         if recipe.layer and recipe.layer > depth:
             raise ValueError(f"it has only {depth} layers")
-        self.model = _from_pretrained("AutoModel", recipe, num_hidden_layers=recipe.layer or depth)
-        if self.model.config.model_type not in ("vit", "dinov2"):
-            raise ValueError("patches and cls need a ViT or DINOv2 in transformers' format")
+        kind = "SiglipVisionModel" if self.siglip else "AutoModel"
+        self.model = _from_pretrained(kind, recipe, num_hidden_layers=recipe.layer or depth)
         self.model.pooler = None
-        if recipe.layer and recipe.layer < depth:
-            self.model.layernorm = nn.Identity()  # it was trained for the last layer's output
+        if recipe.layer and recipe.layer < depth:  # the last norm was trained for the last layer
+            setattr(self.model, "post_layernorm" if self.siglip else "layernorm", nn.Identity())
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        tokens = self.model(pixels, interpolate_pos_encoding=True).last_hidden_state
-        return {"cls": tokens[:, :1], "patches": tokens[:, 1:]}
+        output = self.model(pixels, interpolate_pos_encoding=True)
+        tokens = output.last_hidden_state
+        if self.siglip:  # it has no class token, but a head that pools the patches
+            whole, patches = output.pooler_output[:, None], tokens
+        else:
+            whole, patches = tokens[:, :1], tokens[:, 1:]
+        return {"cls": whole, "patches": patches}
 
 
 class Convolutional(nn.Module):
@@ -63,10 +71,9 @@ class Convolutional(nn.Module):
         source = f"local-dir:{recipe.name}" if local else f"hf-hub:{recipe.name}@{recipe.revision}"
         stage = recipe.layer or -1
         self.model = timm.create_model(source, True, features_only=True, out_indices=[stage])
-        self.pool = nn.AdaptiveAvgPool2d(recipe.cells) if recipe.cells else nn.Identity()
 
     def forward(self, pixels: Tensor) -> dict[str, Tensor]:
-        return {"grid": self.pool(self.model(pixels)[0]).flatten(2).transpose(1, 2)}
+        return {"grid": self.model(pixels)[0].flatten(2).mT}
 
 
 class Detector(nn.Module):

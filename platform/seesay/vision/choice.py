@@ -1,6 +1,7 @@
 """From a user's choice of features, such as `grid=vgg19,size=448`, to their exact record."""
 
 import math
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -23,9 +24,11 @@ DEFAULT_MODELS = {
 SHORT_NAMES = {
     "resnet18": "timm/resnet18.a1_in1k",
     "resnet50": "timm/resnet50.a1_in1k",
+    "siglip": "google/siglip-base-patch16-224",
     "vgg19": "timm/vgg19.tv_in1k",
 }
 DEFAULT_SIZES = {"patches": 224, "cls": 224, "grid": 224, "regions": 640}
+GRIDS = ("patches", "grid")
 
 
 class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -54,9 +57,11 @@ class Choice:
             options = msgspec.convert(pairs, Options, strict=False)
         except msgspec.ValidationError as error:
             raise SeesayError(f"features {text}: {error} (give size, layer or cells)") from error
-        if (options.cells and output != "grid") or (options.layer and output == "regions"):
-            raise SeesayError(f"features {text}: only grid has cells, and regions have no layer")
-        return cls(output, source or DEFAULT_MODELS[output], options)
+        if options.cells and output not in GRIDS:
+            raise SeesayError(f"features {text}: only {' and '.join(GRIDS)} have cells")
+        if options.layer and output == "regions":
+            raise SeesayError(f"features {text}: regions have no layer")
+        return cls(output, os.path.expanduser(source) or DEFAULT_MODELS[output], options)
 
 
 def open_models(choices: Sequence[Choice]) -> Extractor:
@@ -67,7 +72,7 @@ def open_models(choices: Sequence[Choice]) -> Extractor:
         [features] = extractor([Image.new("RGB", (16, 16))])
     for name, rows in features.items():
         side = math.isqrt(len(rows))
-        grid = (side, side) if name in ("patches", "grid") else None
+        grid = (side, side) if name in GRIDS else None
         specs[name] = replace(specs[name], width=rows.shape[1], grid=grid)
     extractor.specs = specs
     return extractor

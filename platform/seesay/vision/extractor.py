@@ -1,5 +1,6 @@
 """Runs the vision models that a set of features names."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -65,7 +66,8 @@ class Extractor:
                 squares = [picture[recipe] for picture in resized[start : start + step]]
                 outputs = model(self._pixels(squares, recipe))
                 for name, output in self._outputs[recipe].items():
-                    batch = outputs[output].half().contiguous().cpu().numpy()
+                    cells = self.specs[name].extractor.get("cells")
+                    batch = _pooled(outputs[output], cells).half().contiguous().cpu().numpy()
                     for position, rows in enumerate(batch, start):
                         features[position][name] = rows
         return features
@@ -121,6 +123,14 @@ def grid_boxes(down: int, across: int) -> np.ndarray:
     """The cells of a grid in reading order, as shares of the picture: [down * across, 4]."""
     y, x = np.divmod(np.arange(down * across), across)
     return np.stack([x / across, y / down, (x + 1) / across, (y + 1) / down], axis=1)
+
+
+def _pooled(rows: Tensor, cells: int | None) -> Tensor:
+    """A square grid [B, rows, width], averaged down to so many cells a side."""
+    if cells is None:
+        return rows
+    grid = rows.mT.unflatten(2, (math.isqrt(rows.shape[1]), -1))
+    return nn.functional.adaptive_avg_pool2d(grid, cells).flatten(2).mT
 
 
 def _square(source: ImageSource, recipe: Recipe) -> np.ndarray:

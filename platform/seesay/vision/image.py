@@ -3,22 +3,24 @@
 import io
 import os
 import warnings
-from pathlib import Path
 
 import numpy as np
+import pi_heif
 from PIL import Image, ImageCms, ImageOps
 
 from seesay.errors import SeesayError
+from seesay.files import user_path
 from seesay.lfs import refuse_pointer
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
 MAX_PIXELS = 80_000_000
-FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "PPM")
+FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM")
 DECODING_THREADS = min(8, os.cpu_count() or 1)  # Pillow decodes without the GIL
 OVERSAMPLING = 3  # with so many pixels to spare each way, scaling twice is like scaling once
 BACKGROUND = "white"  # behind transparent pixels
 
+pi_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
 # Pillow warns only of sizes that are refused here, and of damaged tags that viewers ignore too.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 warnings.filterwarnings("ignore", module="PIL.TiffImagePlugin")
@@ -33,7 +35,8 @@ def read_image(source: ImageSource, for_side: int | None = None) -> Image.Image:
     try:
         if isinstance(source, Image.Image):
             return _as_seen(_checked(source))
-        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+        file = io.BytesIO(source) if isinstance(source, bytes) else user_path(source).open("rb")
+        with file:
             refuse_pointer(name, file.read(64))
             image = _checked(Image.open(file, formats=FORMATS))
             if for_side:

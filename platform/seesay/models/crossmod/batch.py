@@ -1,6 +1,6 @@
 """Prompts as packed tensors."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 
@@ -13,7 +13,7 @@ from seesay.dialog import Dialog, Prompt
 from seesay.models.crossmod.config import CrossModConfig
 from seesay.models.crossmod.context import Contexts, pack_albums, pack_images
 from seesay.models.crossmod.script import QUERY, Script, sentences_of
-from seesay.models.packing import Movable, Packed, concatenate, pack
+from seesay.models.packing import Movable, Packed, concatenate, distinct, pack
 from seesay.models.relevance import relevance_shares
 from seesay.models.t5.vocabulary import Sentences, Vocabulary
 from seesay_kernels import Adjacency
@@ -99,7 +99,8 @@ class Collator:
     grid: tuple[int, int] | None  # None for albums
 
     def scripts(self, prompts: Sequence[Prompt]) -> list[Script]:
-        texts = chain.from_iterable(map(sentences_of, _dialogs(prompts).values()))
+        dialogs, _ = distinct((prompt.dialog for prompt in prompts), id)
+        texts = chain.from_iterable(map(sentences_of, dialogs))
         tokens = Sentences(self.vocabulary, self.config.max_sentence_tokens, texts)
         return [Script(prompt, tokens, self.config) for prompt in prompts]
 
@@ -107,12 +108,12 @@ class Collator:
         """Also gives the prompt that each of the encoder's tokens belongs to."""
         prompt, owners = pack([script.for_t5() for script in scripts])
         if self.config.reads != "all":
-            words, word_of = _distinct(prompt.tokens)
+            words, word_of = _used(prompt.tokens)
             return Inputs(words, _with_queries(prompt, word_of), None), owners
 
         contexts, sees_context, rows = self._contexts(scripts)
         texts = [pack(text)[0] for text in zip(*map(Script.for_blocks, scripts), strict=True)]
-        words, word_of = _distinct(prompt.tokens, contexts.words, *(text.tokens for text in texts))
+        words, word_of = _used(prompt.tokens, contexts.words, *(text.tokens for text in texts))
         contexts = replace(contexts, words=word_of[contexts.words])
         history, utterance = (_with_queries(text, word_of) for text in texts)
         blocks = BlockInputs(contexts, sees_context, rows, history, utterance)
@@ -128,7 +129,7 @@ class Collator:
         targets = [script.target() for script in scripts]
         if self.config.align:
             labels = concatenate(targets)
-            choices, place = _distinct(inputs.words, labels)
+            choices, place = _used(inputs.words, labels)
             owners = torch.repeat_interleave(torch.tensor([len(target) for target in targets]))
             return AlignmentBatch(inputs, place[labels], owners, choices)
         answers, owners = pack([[marks.start, *target] for target in targets], causal=True)
@@ -145,23 +146,21 @@ class Collator:
         return [[[*lead, *tokens[text], end] for text in texts] for lead, texts in pairs]
 
     def _contexts(self, scripts: Sequence[Script]) -> tuple[Contexts, Adjacency, Tensor]:
-        dialogs = _dialogs([script.prompt for script in scripts])
-        sources = list(dialogs.values()), scripts[0].tokens, self.config
+        dialogs, places = distinct((script.prompt.dialog for script in scripts), self._context_key)
+        sources = dialogs, scripts[0].tokens, self.config
         contexts, nodes = pack_images(*sources, self.grid) if self.grid else pack_albums(*sources)
-        place = {key: n for n, key in enumerate(dialogs)}
-        owners = torch.tensor([place[id(script.prompt.dialog)] for script in scripts])
+        owners = torch.tensor(places)
         sees_context = Adjacency.from_segments(owners.repeat_interleave(self.config.queries), nodes)
         counts = nodes[contexts.row_nodes].bincount()
         rows = pad_sequence(list(torch.arange(len(contexts.rows)).split(counts.tolist())), True, -1)
         return contexts, sees_context, rows[owners]
 
+    def _context_key(self, dialog: Dialog) -> Hashable:
+        """Dialogs about one picture hold the very same array. Requests have no names to go by."""
+        return id(dialog.features[self.config.feature]), dialog.caption, id(dialog.album)
 
-def _dialogs(prompts: Sequence[Prompt]) -> dict[int, Dialog]:
-    """By identity: requests have no ids, and equal text may come with another picture."""
-    return {id(prompt.dialog): prompt.dialog for prompt in prompts}
 
-
-def _distinct(*tokens: Tensor) -> tuple[Tensor, Tensor]:
+def _used(*tokens: Tensor) -> tuple[Tensor, Tensor]:
     """The tokens that occur, and a table of each token's place among those."""
     used = torch.cat(tokens).clamp(min=0).bincount() > 0
     return used.nonzero()[:, 0], (used.cumsum(0) - 1).clamp(min=0)

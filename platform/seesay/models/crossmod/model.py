@@ -125,6 +125,13 @@ class CrossMod(DialogModel):
             logits = point(logits, batch.answers.tokens, pointers[batch.owners], self.vocabulary)
         return F.cross_entropy(logits, batch.labels, reduction="sum")
 
+    def check_trained(self) -> None:
+        if self.config.align:
+            raise SeesayError(
+                "this model's blocks are aligned, but T5 has not learnt to read them: "
+                "train on from it with start_from, or give the job an align section"
+            )
+
     def encode(self, prompts: Sequence[Prompt]) -> Encoded:
         scripts = self.collator.scripts(prompts)
         inputs, owners = self.collator.inputs(scripts)

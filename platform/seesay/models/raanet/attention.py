@@ -4,6 +4,8 @@ Each kind gives what it found, and its weights.
 B dialogs, R rounds, T history sentences, K regions, D the model's width.
 """
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor, nn
 
@@ -80,23 +82,24 @@ class VisualReference(nn.Module):
         self.dropout = nn.Dropout(config.dropout)
 
     def embed(self, regions: Regions, dtype: torch.dtype) -> Regions:
-        """V as [B, K, D]: equation 12 needs it as wide as the text."""
-        return Regions(self.project(self.standardize(regions.rows).to(dtype)), regions.real)
+        """V as [pictures, K, D]: equation 12 needs it as wide as the text."""
+        return replace(regions, rows=self.project(self.standardize(regions.rows).to(dtype)))
 
     def attend(self, text: Tensor, regions: Regions, words: Words | None) -> tuple[Tensor, Tensor]:
         """Equations 7 to 9, with λ = 1: V′ [B, R, D]."""
-        rows, real = regions.rows, regions.real[:, None]
+        rows, real, by_dialog = regions.rows, regions.real[:, None], regions.by_dialog
         if not self.attends:
-            return average(rows, real)
+            return average(by_dialog(rows), real)
         if self.tracker and words:
             found, weights = self.tracker(words, regions)
             return self.dropout(found), weights
-        weights = masked_softmax(self.query(text) @ self.key(rows).mT, real)
-        return self.dropout(weights @ self.value(rows)), weights.detach()
+        weights = masked_softmax(self.query(text) @ by_dialog(self.key(rows)).mT, real)
+        return self.dropout(weights @ by_dialog(self.value(rows))), weights.detach()
 
     def coattend(self, text: Tensor, regions: Regions, other_view: Tensor) -> tuple[Tensor, Tensor]:
         """Equations 2, 10 and 11: V″ [B, R, D]."""
         guide = self.from_other_view(other_view) + self.from_text(text)
-        mixed = guide[:, :, None] + self.from_regions(regions.rows)[:, None]  # [B, R, K, D]
+        keys = regions.by_dialog(self.from_regions(regions.rows))
+        mixed = guide[:, :, None] + keys[:, None]  # [B, R, K, D]
         weights = masked_softmax(self.relevance(mixed.tanh_())[..., 0], regions.real[:, None])
-        return self.dropout(weights @ regions.rows), weights.detach()
+        return self.dropout(weights @ regions.by_dialog(regions.rows)), weights.detach()

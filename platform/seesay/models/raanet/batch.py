@@ -5,6 +5,7 @@ B dialogs, R rounds asked of each, N rounds in all, T history sentences.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from torch.nn.utils.rnn import pad_sequence
 
 from seesay.dialog import Dialog, Prompt
 from seesay.errors import SeesayError
-from seesay.models.packing import Movable, concatenate
+from seesay.models.packing import Movable, concatenate, distinct
 from seesay.models.raanet.config import RaaNetConfig
 from seesay.models.raanet.lstm import Forest, grow
 from seesay.models.raanet.vocabulary import END, START, Sentence, Vocabulary, split
@@ -30,8 +31,13 @@ class Sentences(Movable):
 
 @dataclass(frozen=True)
 class Regions(Movable):
-    rows: Tensor  # [B, regions, width]
+    rows: Tensor  # [distinct pictures, regions, width]
+    pictures: Tensor  # [B]: each dialog's among them
     real: Tensor  # [B, regions], False for padding
+
+    def by_dialog(self, by_picture: Tensor) -> Tensor:
+        """What was computed once for each picture, as [B, …]."""
+        return by_picture.index_select(0, self.pictures)
 
 
 @dataclass(frozen=True)
@@ -115,9 +121,9 @@ def pack_rounds(
         histories.append(history)
 
     def sentences(table: Sequence[Sequence[Sentence]]) -> Sentences:
-        distinct: dict[Sentence, int] = {}
-        index = [[distinct.setdefault(each, len(distinct)) for each in row] for row in table]
-        return Sentences(pack(list(distinct)), _padded(index))
+        seen: dict[Sentence, int] = {}
+        index = [[seen.setdefault(each, len(seen)) for each in row] for row in table]
+        return Sentences(pack(list(seen)), _padded(index))
 
     most = max(map(len, numbers))
     regions = {view: _regions(dialogs, name) for view, name in config.views.items()}
@@ -138,11 +144,10 @@ def pack_sentences(sentences: Sequence[Sentence], vocabulary: Vocabulary) -> For
 
 
 def pack_options(texts: Sequence[Sequence[str]], vocabulary: Vocabulary, max_words: int) -> Options:
-    distinct: dict[str, int] = {}
-    index = [[distinct.setdefault(text, len(distinct)) for text in row] for row in texts]
-    forest = pack_sentences([split(text, max_words) for text in distinct], vocabulary)
+    options, index = distinct(chain(*texts), str)
+    forest = pack_sentences([split(text, max_words) for text in options], vocabulary)
     prompts = torch.repeat_interleave(torch.tensor([len(row) for row in texts]))
-    return Options(forest, concatenate(index), prompts)
+    return Options(forest, concatenate([index]), prompts)
 
 
 def pack_answers(texts: Sequence[Sequence[str]], vocabulary: Vocabulary, max_words: int) -> Answers:
@@ -153,10 +158,10 @@ def pack_answers(texts: Sequence[Sequence[str]], vocabulary: Vocabulary, max_wor
 
 
 def _regions(dialogs: Sequence[Dialog], feature: str) -> Regions:
-    rows = [torch.from_numpy(np.array(dialog.features[feature])) for dialog in dialogs]
-    counts = torch.tensor([len(each) for each in rows])
-    padded = pad_sequence(rows, batch_first=True)
-    return Regions(padded, torch.arange(padded.shape[1]) < counts[:, None])
+    arrays, pictures = distinct((dialog.features[feature] for dialog in dialogs), id)
+    counts = torch.tensor([len(arrays[picture]) for picture in pictures])
+    padded = pad_sequence([torch.from_numpy(np.array(rows)) for rows in arrays], batch_first=True)
+    return Regions(padded, torch.tensor(pictures), torch.arange(padded.shape[1]) < counts[:, None])
 
 
 def _padded(rows: Sequence[Sequence[int]]) -> Tensor:

@@ -42,7 +42,7 @@ class Tracker(nn.Module):
     def forward(self, words: Words, regions: Regions) -> tuple[Tensor, Tensor]:
         """V′ [B, R, D], and its weights."""
         rows, real = self.see(regions.rows), regions.real[:, None]
-        keys = self.key(rows)
+        keys, values = map(regions.by_dialog, (self.key(rows), self.value(rows)))
         matches, steps = self._read(words.history, keys)
         marks = [torch.zeros_like(matches[:, 0])]  # [B, K] each, from 0 to 1
         for match, step in zip(matches.unbind(1), steps.unbind(1), strict=True):
@@ -56,7 +56,7 @@ class Tracker(nn.Module):
         # Counting may teach it to mark what does not match, so the sharpness can turn negative.
         sharpness = 1 + GAIN * self.sharpen(words.questions)
         weights = (scores * sharpness).masked_fill(~real, -torch.inf).softmax(dim=-1)
-        return weights @ self.value(rows) + self.count(2 * share - 1), weights.detach()
+        return weights @ values + self.count(2 * share - 1), weights.detach()
 
     def _read(self, sentences: Tensor, keys: Tensor) -> tuple[Tensor, Tensor]:
         """How well each sentence matches each region, and how much it makes of each move."""

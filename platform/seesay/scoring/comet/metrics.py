@@ -18,6 +18,7 @@ class CometMetrics(Metrics):
     """Turns whose call type is "None" are only history."""
 
     files: ClassVar[Mapping[str, FileFormat]] = FILES
+    pairs = False
     _replies: Sequence[str] = ()  # those that candidates are drawn from
 
     def study(self, dialogs: Iterable[Dialog]) -> None:

@@ -11,6 +11,7 @@ from seesay.errors import SeesayError
 from seesay.tasks.coco import NumberedPhotos
 from seesay.tasks.comet.dialogs import parse_dialog
 from seesay.tasks.comet.graphs import parse_album
+from seesay.tasks.faults import Fault
 from seesay.tasks.records import collect, numbered, read_json
 from seesay.tasks.source import Reading, Source
 
@@ -29,6 +30,7 @@ class Comet(Source):
     images: tuple[str, ...] = ()  # folders
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if not self.graphs and not self.text_only:
             raise SeesayError(
                 "COMET's photos are named by its graphs: give --graphs, or --text-only"
@@ -50,7 +52,7 @@ class Comet(Source):
         )
         return Reading(dialogs, graph_faults + faults, NumberedPhotos(self.images))
 
-    def _read_albums(self) -> tuple[dict[str, Album], list[str]]:
+    def _read_albums(self) -> tuple[dict[str, Album], list[Fault]]:
         albums: dict[str, Album] = {}
         faults = []
         for path in map(Path, self.graphs):
@@ -61,5 +63,5 @@ class Comet(Source):
                     if albums.setdefault(album.id, album) != album:
                         raise ValueError(f"duplicate memory_graph_id {album.id!r}")
                 except ValueError as error:
-                    faults.append(f"{place}: {error}")
+                    faults.append(Fault(place, str(error)))
         return albums, faults

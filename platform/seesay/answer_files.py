@@ -1,0 +1,60 @@
+"""Tables of a model's answers, as CSV or JSON Lines."""
+
+import csv
+import io
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from seesay.errors import SeesayError
+from seesay.files import written_whole
+
+Row = Mapping[str, Any]
+
+FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")  # what a spreadsheet would run
+NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
+JSON_VALUE = r"""(?:"(?:[^"\\]|\\.)*"|[\w.+-]+)"""
+
+
+def check_output(path: Path, suffixes: Sequence[str], ours: re.Pattern[bytes]) -> None:
+    """Before any work. An earlier file is replaced only if it starts as `ours` do."""
+    if path.suffix.lower() not in suffixes:
+        raise SeesayError(f"{path} must end in {' or '.join(suffixes)}")
+    if not next(parent for parent in path.absolute().parents if parent.exists()).is_dir():
+        raise SeesayError(f"{path} cannot be written: a file is in the place of its folder")
+    if path.exists():
+        with path.open("rb") as file:
+            start = file.readline(2**20)
+        if start and not ours.match(start):
+            raise SeesayError(f"{path} holds something else, which would be lost: name a new file")
+
+
+def check_table(path: Path, columns: Sequence[str]) -> None:
+    header = "(?:\ufeff)?" + ",".join(columns) + "\r\n"
+    record = r"\{" + ", ".join(f'"{name}": {JSON_VALUE}' for name in columns) + r"\}\n"
+    check_output(path, (".csv", ".jsonl"), re.compile(f"{header}|{record}".encode()))
+
+
+def write_table(path: Path, columns: Sequence[str], rows: Iterable[Row]) -> None:
+    if path.suffix.lower() == ".csv":
+        text = as_csv(columns, rows)
+        text = text if text.isascii() else f"\ufeff{text}"  # or Excel would garble it
+    else:
+        text = "".join(json.dumps({name: row[name] for name in columns}) + "\n" for row in rows)
+    with written_whole(path) as part:
+        part.write_bytes(text.encode())
+
+
+def as_csv(columns: Sequence[str], rows: Iterable[Row]) -> str:
+    file = io.StringIO()
+    csv.writer(file).writerows([columns, *([_cell(row[name]) for name in columns] for row in rows)])
+    return file.getvalue()
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    runs = isinstance(value, str) and FORMULA.match(value) and not NUMBER.fullmatch(value)
+    return f"'{value}" if runs else value

@@ -1,0 +1,80 @@
+"""What `seesay ask` does with a folder: one question about every picture in it."""
+
+import os
+import sys
+from argparse import Namespace
+from pathlib import Path
+
+from tqdm import tqdm
+
+import seesay
+from seesay.answer_files import as_csv, check_table, write_table
+from seesay.errors import SeesayError
+from seesay.files import PICTURE_SUFFIXES, printable
+
+COLUMNS = "image", "answer", "confidence"
+WRITING = "max_tokens", "beams", "temperature", "top_p", "seed"
+
+
+def ask_folder(args: Namespace) -> None:
+    folder = Path(args.image)
+    if not (args.question or "").strip():
+        raise SeesayError(f"{folder} is a folder: give the question to ask about each picture")
+    if args.explain or args.features or args.images or args.graph_id:
+        raise SeesayError("--explain, --features, --images and --graph-id do not go with a folder")
+    if args.out:
+        check_table(args.out, COLUMNS)
+    paths = _pictures_in(folder)
+    replies = seesay.load(args.model, precision=args.precision).reply_to_each(
+        paths,
+        args.question,
+        [tuple(turn) for turn in args.turn],
+        args.caption,
+        args.options or (),
+        **{name: getattr(args, name) for name in WRITING},
+    )
+
+    rows = []
+    interval_s = 0.1 if sys.stderr.isatty() else 15  # a log file needs few lines
+    with tqdm(replies, "ask", len(paths), unit=" pictures", mininterval=interval_s) as bar:
+        for reply, path in zip(bar, paths, strict=True):
+            if isinstance(reply, SeesayError):
+                bar.write(f"seesay: {reply}", sys.stderr)
+            else:
+                cells = printable(path.relative_to(folder)), reply.answer, reply.confidence
+                rows.append(dict(zip(COLUMNS, cells, strict=True)))
+    if not rows:
+        raise SeesayError(f"no picture in {folder} can be read")
+    if args.out:
+        write_table(args.out, COLUMNS, rows)
+    else:
+        print(as_csv(COLUMNS, rows), end="")
+    done = f"answered for {len(rows):,} of {len(paths):,} pictures"
+    print(f"seesay: {done}{f', in {args.out}' if args.out else ''}", file=sys.stderr)
+
+
+def _pictures_in(folder: Path) -> list[Path]:
+    """In it and below. Hidden files, such as a Mac's `._` twin of each, are none."""
+    pictures: list[Path] = []
+    others: list[Path] = []
+    visited = set()
+    for parent, folders, names in os.walk(folder, onerror=_report, followlinks=True):
+        if (real := os.path.realpath(parent)) in visited:  # a link may lead back up
+            folders.clear()
+            continue
+        visited.add(real)
+        folders[:] = sorted(name for name in folders if not name.startswith((".", "__MACOSX")))
+        for path in (Path(parent, name) for name in sorted(names) if not name.startswith(".")):
+            named = path.suffix.lower() in PICTURE_SUFFIXES or not path.suffix
+            is_device = path.exists() and not path.is_file()  # a pipe would be read for ever
+            (pictures if named and not is_device else others).append(path)
+    if others:
+        example = printable(others[0].relative_to(folder))
+        print(f"seesay: left out {len(others):,} other files, such as {example}", file=sys.stderr)
+    if not pictures:
+        raise SeesayError(f"{folder} holds no pictures")
+    return pictures
+
+
+def _report(error: OSError) -> None:
+    print(f"seesay: {error.filename} cannot be read: {error.strerror}", file=sys.stderr)
