@@ -75,6 +75,7 @@ WRITTEN = {
     "unicode.tsv": FRAME.to_csv(sep="\t").encode("utf-16"),
     "titled.csv": f"Our labels,,,\n,,,\n{CSV}\n,,,\n".encode(),
     "headers.csv": CSV.replace("image,question,answer", "File Name, Question ,ANSWER").encode(),
+    "kinds.csv": CSV.replace("007,open", "007, OPEN ").encode(),
     "joined.csv": b"".join(part.to_csv().encode("utf-8-sig") for part in (FRAME[:1], FRAME[1:])),
     "plain.parquet": FRAME.to_parquet(),
     "categories.parquet": FRAME.astype("category").to_parquet(),

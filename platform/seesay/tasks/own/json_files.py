@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Iterable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +13,8 @@ from seesay.tasks.records import describe, numbered, read_utf8
 # Each place with its record, or with a function that parses it and may raise ValueError.
 Records = Iterable[tuple[str, Any]]
 
+SAMPLED_LINES = 20  # in JSON Lines, one of so many is a whole object
+
 
 def loads(data: str | bytes) -> Any:
     """A number stays as it was typed, so 2.50 is "2.50". NaN is pandas' word for a gap."""
@@ -23,12 +24,11 @@ def loads(data: str | bytes) -> Any:
 def json_records(path: Path, keys: Keys) -> Records:
     data = read_utf8(path)
     lines = [(n, line) for n, line in enumerate(data.splitlines(), 1) if line.strip()]
-    first = lines[0][1].strip()
-    by_line = ((f"{path}, line {number}", partial(_line, line)) for number, line in lines)
-    if len(lines) > 1 and first != b"{" and not first.startswith(b"["):
-        with suppress(ValueError, RecursionError):  # an object that is broken over lines
-            return _entries(path, loads(data), keys)
-        return by_line
+    starts = [line.strip() for _, line in lines[:SAMPLED_LINES]]
+    whole_records = any(line.startswith(b"{") and line.endswith(b"}") for line in starts)
+    opens_a_document = starts[0].startswith(b"[") or starts[0].endswith((b"{", b"["))
+    if len(lines) > 1 and whole_records and not opens_a_document:
+        return ((f"{path}, line {number}", partial(_line, line)) for number, line in lines)
     try:
         return _entries(path, loads(data), keys)
     except (ValueError, RecursionError) as error:

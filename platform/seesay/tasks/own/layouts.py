@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from seesay.dialog import Dialog, Turn
@@ -15,6 +16,7 @@ class DialogReader:
     def __init__(self, keys: Keys, pictures: Pictures) -> None:
         self.keys, self.pictures = keys, pictures
         self._records, self._ids = 0, Counter[str]()
+        self._kinds: dict[str, str] = {}
 
     def read(self, record: Any) -> Dialog:
         self._records += 1
@@ -43,7 +45,13 @@ class DialogReader:
             turns = [_turn(values, None)]
         if not values.get("turns"):  # other tools' ids often name the picture
             name = self._unique(name)
-        return Dialog(name, tuple(turns), self._picture(pictures, record), caption, system=system)
+        picture = self._picture(pictures, record)
+        return Dialog(name, tuple(map(self._one_spelling, turns)), picture, caption, system=system)
+
+    def _one_spelling(self, turn: Turn) -> Turn:
+        """Kinds that differ only in their letter case are one, as it was first written."""
+        kind = turn.kind and self._kinds.setdefault(turn.kind.casefold(), turn.kind)
+        return turn if kind == turn.kind else replace(turn, kind=kind)
 
     def _fields(self, entry: Any) -> dict[str, Any]:
         if isinstance(entry, dict):
