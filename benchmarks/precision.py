@@ -27,7 +27,7 @@ def run(options: Options) -> Iterator[Result]:
     dialogs, _ = dialogs_and_tokenizer(options, 4 if options.tiny else COUNT)
     prompts = [_in_plain_words(dialog, n % 10) for n, dialog in enumerate(dialogs)]
     source, tokenizer = pretrained.download(f"google/flan-t5-{'small' if options.tiny else 'base'}")
-    config = CrossModConfig(reads="question", max_sentence_tokens=512)
+    config = CrossModConfig(reads="question")
     model = CrossMod(config, {}, pretrained.convert(source), Vocabulary.adapt(tokenizer))
 
     on_cpu = options.device.type == "cpu"

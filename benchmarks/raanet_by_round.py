@@ -15,10 +15,10 @@ from benchmarks.text import dialogs_and_tokenizer
 from seesay.dialog import Dialog, FeatureSpec, Prompt
 from seesay.models.packing import Movable, concatenate
 from seesay.models.raanet import RaaNet, RaaNetConfig
-from seesay.models.raanet.batch import Rounds, Sentences, pack_rounds
+from seesay.models.raanet.batch import Rounds, Sentences, Splitter, pack_rounds
 from seesay.models.raanet.initialize import initialize
 from seesay.models.raanet.lstm import PrefixLstm
-from seesay.models.raanet.vocabulary import END, START, Vocabulary, split
+from seesay.models.raanet.vocabulary import END, START, Vocabulary
 from seesay.products import speed_up_products
 from seesay.training.optimizer import OptimizerConfig
 from seesay.training.step import PlainEngine, train_step
@@ -26,7 +26,7 @@ from seesay.training.step import PlainEngine, train_step
 PAPER = RaaNetConfig(local_features="regions")
 TINY = replace(PAPER, width=8, word_width=4, heads=2, head_width=4)
 DECODERS: dict[str, dict[str, Any]] = {
-    "discriminative": {},
+    "discriminative": {"caption_words": 40, "question_words": 20, "answer_words": 20},
     "generative": {"caption_words": 24, "question_words": 16, "answer_words": 8},
 }
 FEATURES = {"regions": (36, 2048), "grid": (49, 512)}
@@ -61,8 +61,10 @@ def twins(options: Options, decoder: Any, count: int) -> tuple[RaaNet, "ByRound"
         replace(d, features={name: torch.randn(s).half().numpy() for name, s in shapes.items()})
         for d in dialogs
     ]
-    words = Vocabulary.fit(dialogs, min_count=1).words
-    others = {w for d in dialogs for t in d.turns for text in t.options for w in split(text)}
+    words = Vocabulary.fit(dialogs, min_count=1, spelled=False).words
+    others = {
+        w for d in dialogs for t in d.turns for text in t.options for w in Vocabulary.split(text)
+    }
     words += sorted(others - set(words))
     words += [f"<unused {n}>" for n in range(len(words), 0 if options.tiny else WORDS)]
     config = replace(TINY if options.tiny else PAPER, decoder=decoder, **DECODERS[decoder])
@@ -137,8 +139,9 @@ class ByRound(nn.Module):
             setattr(self.encoder, name, StockLstm(getattr(ours.encoder, name)))
         self.answer_lstm = StockLstm(ours.answer_lstm)
         self.head = deepcopy(ours.head) if ours.writes else None
-        longest = ours.config.answer_words
-        self.tokens = cache(lambda text: ours.vocabulary.encode(split(text, longest)))
+        self.split = Splitter(ours.vocabulary, ours.config.caps)
+        self.tokens = cache(lambda text: ours.vocabulary.encode(self.split(text, "answer")))
+        self.targets = cache(self.split.targets)
 
     @property
     def device(self) -> torch.device:
@@ -146,7 +149,7 @@ class ByRound(nn.Module):
 
     def collate(self, dialogs: Sequence[Dialog]) -> Samples:
         prompts = [Prompt(copy(d), n) for d in dialogs for n in range(len(d.turns))]
-        rounds = pack_rounds(prompts, self.config, pack=list)
+        rounds = pack_rounds(prompts, self.config, self.split, pack=list)
         assert rounds.history is not None
         rounds = replace(
             rounds,
@@ -158,8 +161,9 @@ class ByRound(nn.Module):
             answers = [self.tokens(text) or [END] for turn in turns for text in turn.options]
             wanted = torch.tensor([turn.options.index(turn.answer) for turn in turns])
         else:
-            answers = [[START, *self.tokens(turn.answer)] for turn in turns]
-            wanted = Padded.of([[*words[1:], END] for words in answers]).packed(nn.Identity()).data
+            targets = [self.targets(turn.answer) for turn in turns]
+            answers = [[START, *words[:-1]] for words in targets]
+            wanted = Padded.of(targets).packed(nn.Identity()).data
         return Samples(rounds, Padded.of(answers), wanted, len(wanted))
 
     def forward(self, batch: Samples) -> Tensor:

@@ -80,3 +80,20 @@ def test_workers_share_the_gpus_or_else_the_cores():
     assert place(2, [node], device="cpu") == (2, False, 16)
     with pytest.raises(SeesayError, match="workers is 1, but Ray has only 0 GPU"):
         place(None, [head], device="gpu")
+
+
+@pytest.mark.parametrize(
+    ("given", "job", "threads"),
+    [
+        (None, None, 8),
+        ("2", None, 2),
+        ("64", None, 8),
+        ("1", None, 1),
+        ("1", '{"runtime_env": {}}', 8),  # Ray's own doing
+        ("1", '{"runtime_env": {"env_vars": {"OMP_NUM_THREADS": "1"}}}', 1),
+    ],
+)
+def test_workers_heed_the_users_limit_on_threads(monkeypatch, given, job, threads):
+    for name, value in {"OMP_NUM_THREADS": given, "RAY_JOB_CONFIG_JSON_ENV_VAR": job}.items():
+        monkeypatch.setenv(name, value) if value else monkeypatch.delenv(name, raising=False)
+    assert place(1, [{"CPU": 8}]).threads == threads

@@ -17,7 +17,7 @@ import pytest
 import seesay
 from seesay.errors import SeesayError
 from seesay_cli.main import main
-from seesay_cli.tour import _claim
+from seesay_cli.tour import _claimed
 from tests.processes import exposed_ports, family, survivors
 
 CHECKOUT = Path(__file__).parent.parent
@@ -111,16 +111,28 @@ def test_a_mistake_gives_one_line(demo, command, cause, capsys):
 
 
 def test_a_full_demo_replaces_a_quick_one_and_nothing_else(tmp_path):
-    _claim(tmp_path, quick=True)
-    (tmp_path / "raanet").mkdir()
-    (tmp_path / "notes.txt").touch()
-    _claim(tmp_path, quick=False)
-    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+    def write(*names):
+        for name in names:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_text("{}")
 
-    (tmp_path / "raanet").mkdir()
-    _claim(tmp_path, quick=False)
-    with pytest.raises(SeesayError, match="not from a quick demo"):
-        _claim(tmp_path, quick=True)
+    def left():
+        return sorted(str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*.*"))
+
+    with _claimed(tmp_path, quick=True):
+        write("raanet/model/config.json", "data/train/manifest.json")
+    write("notes.txt", "raanet/model/README.md")
+    with _claimed(tmp_path, quick=True):
+        write("crossmod/job.yaml")
+    with _claimed(tmp_path, quick=False):
+        assert left() == ["notes.txt", "raanet/model/README.md"]
+        assert not (tmp_path / "data/train").exists()
+
+    with pytest.raises(SeesayError, match="not from a quick demo"), _claimed(tmp_path, quick=True):
+        pass
+    write("report.json")
+    with pytest.raises(SeesayError, match="holds something else"), _claimed(tmp_path, quick=False):
+        pass
     assert (tmp_path / "raanet").exists()
 
 

@@ -20,13 +20,13 @@ JSON_VALUE = r"""(?:"(?:[^"\\]|\\.)*"|[\w.+-]+)"""
 
 def check_output(path: Path, suffixes: Sequence[str], ours: re.Pattern[bytes]) -> None:
     """Before any work. An earlier file is replaced only if it starts as `ours` do."""
-    if path.suffix.lower() not in suffixes:
+    if suffixes and path.suffix.lower() not in suffixes:
         raise SeesayError(f"{path} must end in {' or '.join(suffixes)}")
     if not next(parent for parent in path.absolute().parents if parent.exists()).is_dir():
         raise SeesayError(f"{path} cannot be written: a file is in the place of its folder")
     if path.exists():
         with path.open("rb") as file:
-            start = file.readline(2**20)
+            start = file.read(2**20)
         if start and not ours.match(start):
             raise SeesayError(f"{path} holds something else, which would be lost: name a new file")
 

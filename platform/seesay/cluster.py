@@ -43,7 +43,15 @@ class Placement(NamedTuple):
 
     @property
     def threads(self) -> int:
-        return max(1, int(self.cores))
+        return max(1, int(min(self.cores, _most_threads())))
+
+
+def _most_threads() -> float:
+    given = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    # Ray itself sets it to 1 for a submitted job, unless the job's environment has it.
+    job = os.environ.get("RAY_JOB_CONFIG_JSON_ENV_VAR")
+    by_ray = given == "1" and job and "OMP_NUM_THREADS" not in job
+    return int(given) if given.isdecimal() and not by_ray else math.inf
 
 
 def connect() -> AbstractContextManager[None]:
@@ -126,7 +134,9 @@ def _private() -> Iterator[None]:
     import ray
 
     with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT))
+        # At Ray's default of 15, any busy neighbour would take nearly all of a worker's core.
+        niceness = {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112
+        stack.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT | niceness))
         # Ray read the first of those variables when it was imported.
         stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         # Not under TMPDIR: the path of a Unix socket holds only 107 bytes.

@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from fsspec.implementations.local import LocalFileSystem
+
+from seesay.signed import write_signed
 
 ALERTS = Path(__file__).with_name("alerts.yaml")  # in a checkout, a link to k8s/base/alerts.yaml
 
@@ -17,13 +20,14 @@ def write_prometheus_config(
     if token_file:
         # Prometheus would look for a relative path beside its configuration.
         scrape["authorization"] = {"credentials_file": str(token_file.absolute())}
+    folder.mkdir(parents=True, exist_ok=True)
+
+    def write(name: str, content: object) -> str:
+        return write_signed(LocalFileSystem(), str(folder), name, yaml.safe_dump(content), job)
+
     config = {
         "global": {"scrape_interval": "5s", "evaluation_interval": "15s"},
-        "rule_files": ["alerts.yml"],
+        "rule_files": [write("alerts.yml", yaml.safe_load(ALERTS.read_text())["spec"])],
         "scrape_configs": [scrape],
     }
-    folder.mkdir(parents=True, exist_ok=True)
-    (folder / "alerts.yml").write_text(yaml.safe_dump(yaml.safe_load(ALERTS.read_text())["spec"]))
-    path = folder / "prometheus.yml"
-    path.write_text(yaml.safe_dump(config))
-    return path
+    return folder / write("prometheus.yml", config)

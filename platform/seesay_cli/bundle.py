@@ -11,14 +11,29 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     import shutil
 
-    from seesay.models.folder import read_config, reading, writing
+    import msgspec
+
+    from seesay.cluster import absolute_url
+    from seesay.errors import SeesayError
+    from seesay.models.folder import check_intact, read_config
+    from seesay.models.storage import MOMENTS_FILE, WEIGHTS_FILE, ModelFiles
     from seesay.vision.backbones import BACKBONES, Recipe
     from seesay.vision.bundle import bundle
 
     extractors = [spec["extractor"] for spec in read_config(args.model)["features"].values()]
-    with reading(args.model) as source, writing(args.out) as folder:
-        shutil.copytree(source, folder, dirs_exist_ok=True)
+    model, out = ModelFiles(args.model), ModelFiles(args.out)
+    in_place = absolute_url(args.model) == absolute_url(args.out)
+    if out.is_ours() and not in_place:  # only an earlier bundle of this model may go
+        same = out.is_complete() and out.checksum(WEIGHTS_FILE) == model.checksum(WEIGHTS_FILE)
+        if not same or MOMENTS_FILE in out.names():
+            raise SeesayError(f"{args.out} holds another model: choose another folder")
+    with model.reading() as source, out.writing() as folder:
+        check_intact(args.model, source)
+        for name in model.own_names():
+            if name != MOMENTS_FILE or in_place:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source / name, folder / name)
         for extractor in extractors:
-            if extractor.pop("output", None) in BACKBONES:  # imported features have no model
-                bundle(Recipe(**extractor), folder)
+            if extractor.get("output") in BACKBONES:  # imported features have no model
+                bundle(msgspec.convert(extractor, Recipe), folder)
     print(args.out)

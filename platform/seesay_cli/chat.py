@@ -6,16 +6,31 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import ExifTags, Image
 
 import seesay
+from seesay.assistant import Assistant
 from seesay.assistant.subject import Subject
 from seesay.dialog import Prompt, Turn
 from seesay.errors import SeesayError
+from seesay.files import written_whole
 from seesay.inference.generation import Decoding, generate
 from seesay.models.crossmod.calls import slot_texts
 from seesay.models.crossmod.graphs import attributes
 from seesay.vision import Extractor, read_image
 from seesay.vision.imported import open_feature_file
+
+FIGURE_MARK = "seesay ask --explain"  # in a figure's tags, so that only a figure is replaced
+
+
+def _holds_a_figure_at_most(path: Path) -> bool:
+    data = path.read_bytes() if path.exists() else b""
+    return not data or any(FIGURE_MARK.encode(code) in data for code in ("ascii", "utf-16-be"))
+
+
+def report_unknown_words(assistant: Assistant, *texts: str) -> None:
+    if words := assistant.unknown_words(*texts):
+        print(f"seesay: the model does not know the words {', '.join(words)}", file=sys.stderr)
 
 
 class Chat:
@@ -23,6 +38,8 @@ class Chat:
         self.args, self.history = args, [Turn(*turn) for turn in args.turn]
         if args.explain and args.explain.resolve() == Path(args.image).resolve():
             raise SeesayError(f"--explain would overwrite the picture {args.image}")
+        if args.explain and not _holds_a_figure_at_most(args.explain):
+            raise SeesayError(f"{args.explain} holds something else: name a new file")
         self.decoding = Decoding(
             args.max_tokens, args.beams, args.temperature, args.top_p, args.seed
         )
@@ -45,6 +62,7 @@ class Chat:
         prompt = assistant.prompt(self.subject, question, self.history, caption)
         if dropped := assistant.model.dropped_turns(prompt):
             print(f"seesay: no room for the oldest turns: {dropped} left out", file=sys.stderr)
+        report_unknown_words(assistant, question, caption, *options or ())
         turn = prompt.turn
         if assistant.model.protocol or not options:  # options are replies: a call comes first
             turn = generate(assistant.model, [prompt], decoding=self.decoding)[0]
@@ -68,7 +86,11 @@ class Chat:
         figure = draw_explanation(
             explanation, answered, turn.answer or "", self.picture, self.boxes, self.photos
         )
-        figure.save(self.args.explain, quality=95)
+        tags = Image.Exif()
+        tags[ExifTags.Base.Software] = FIGURE_MARK
+        kind = Image.registered_extensions()[self.args.explain.suffix.lower()]
+        with written_whole(self.args.explain) as part:
+            figure.save(part, kind, quality=95, exif=tags, creator=FIGURE_MARK, title=None)
 
     def _read_subject(self) -> Subject:
         args = self.args

@@ -11,6 +11,7 @@ import seesay
 from seesay.answer_files import as_csv, check_table, write_table
 from seesay.errors import SeesayError
 from seesay.files import PICTURE_SUFFIXES, printable
+from seesay_cli.chat import report_unknown_words
 
 COLUMNS = "image", "answer", "confidence"
 WRITING = "max_tokens", "beams", "temperature", "top_p", "seed"
@@ -25,7 +26,9 @@ def ask_folder(args: Namespace) -> None:
     if args.out:
         check_table(args.out, COLUMNS)
     paths = _pictures_in(folder)
-    replies = seesay.load(args.model, precision=args.precision).reply_to_each(
+    assistant = seesay.load(args.model, precision=args.precision)
+    report_unknown_words(assistant, args.question, args.caption, *args.options or ())
+    replies = assistant.reply_to_each(
         paths,
         args.question,
         [tuple(turn) for turn in args.turn],

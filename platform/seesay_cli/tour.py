@@ -3,18 +3,20 @@
 import base64
 import json
 import os
+import re
 import shlex
 import shutil
 import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import seesay
+from seesay.answer_files import check_output
 from seesay.cluster import connect
 from seesay.dialog import Dialog
 from seesay.errors import SeesayError
@@ -49,8 +51,12 @@ QUICK = Size(
 
 
 def tour(out: Path, quick: bool) -> None:
+    with _claimed(out, quick):
+        _tour(out, quick)
+
+
+def _tour(out: Path, quick: bool) -> None:
     size = QUICK if quick else FULL
-    _claim(out, quick)
     data, folders = out / "data", {name: out / name / "model" for name in MODELS}
     report: dict[str, Any] = {"quick": quick, "grid": size.data.grid, "seconds": {}}
 
@@ -96,20 +102,33 @@ def tour(out: Path, quick: bool) -> None:
     print(f"    {shlex.join([_command(), 'ask', str(folders['raanet']), str(image)])}\n")
 
 
-def _claim(out: Path, quick: bool) -> None:
-    """A full run replaces a quick one, which is worth nothing. Nothing else is ever replaced."""
-    marker = out / ".quick"
-    made = [out / name for name in ("data", "align", *MODELS) if (out / name).exists()]
-    if quick and made and not marker.exists():
+@contextmanager
+def _claimed(out: Path, quick: bool) -> Iterator[None]:
+    """A full run removes the files that a quick one has listed as its own, and no others."""
+    marker, folders = out / ".quick", [out / name for name in ("data", *MODELS)]
+    check_output(out / "report.json", (), re.compile(rb'\{\n  "quick": '))
+
+    def files() -> set[str]:
+        paths = [out / "report.json", *(path for folder in folders for path in folder.rglob("*"))]
+        return {str(path.relative_to(out)) for path in paths if path.exists()}
+
+    before = files()
+    listed = before.intersection(marker.read_text().splitlines() if marker.exists() else ())
+    if quick and (made := [f for f in folders if f.exists()]) and not marker.exists():
         raise SeesayError(f"{made[0]} is not from a quick demo: choose another folder with --out")
+    if not quick:
+        for path in (out / name for name in sorted(listed, reverse=True)):
+            with suppress(OSError):  # a folder that holds more stays
+                path.rmdir() if path.is_dir() else path.unlink()
+        marker.unlink(missing_ok=True)
+        yield
+        return
     out.mkdir(parents=True, exist_ok=True)
-    if quick:
-        marker.touch()
-    elif marker.exists():
-        for folder in made:
-            shutil.rmtree(folder)
-        (out / "report.json").unlink(missing_ok=True)
-        marker.unlink()
+    marker.touch()
+    try:
+        yield
+    finally:
+        marker.write_text("\n".join(sorted(listed | (files() - before))))
 
 
 def _accuracies(folder: Path, data: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+from urllib.parse import urlsplit
 
 from seesay.errors import SeesayError
 
@@ -18,6 +19,15 @@ def key_headers() -> dict[str, str]:
 def require_key_beyond_loopback(host: str | None, api_key: str | None) -> None:
     if not api_key and not _is_loopback(host or ""):
         raise SeesayError(f"other machines can reach {host}: set SEESAY_API_KEY to serve on it")
+
+
+def names_this_machine(host_header: str) -> bool:
+    """A web page can point a name of its own at 127.0.0.1, but not an address or `localhost`."""
+    try:
+        name = urlsplit(f"//{host_header}").hostname or "localhost"  # HTTP/1.0 may send none
+        return f".{name.rstrip('.')}".endswith(".localhost") or bool(ipaddress.ip_address(name))
+    except ValueError:
+        return False
 
 
 def _is_loopback(host: str) -> bool:

@@ -26,6 +26,7 @@ PAGE_POLICY = {"Content-Security-Policy": "default-src 'self'; img-src 'self' da
 REFUSALS = {
     400: "The model cannot take what the request carries.",
     401: "The API key is missing or wrong.",
+    403: "The server has no API key, and was called by a name other than localhost.",
     408: "The body came too slowly.",
     413: "The body or a picture is too large.",
     422: "A field is missing, unknown or past its limit.",

@@ -13,12 +13,13 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from seesay.inference.engine import Overloaded
 from seesay_serving import limits
+from seesay_serving.access import names_this_machine
 from seesay_serving.metrics import CLIENT_LEFT, ENDPOINTS, Metrics
 from seesay_serving.refusals import refusal
 
 
 class Gate:
-    """Guards every path under /v1/: the key, the body's size, and room in the replica."""
+    """Checks the host's name, and under /v1/ the key, the body's size and room in the replica."""
 
     def __init__(
         self, app: ASGIApp, api_key: str | None, max_requests: int, metrics: Metrics
@@ -28,6 +29,10 @@ class Gate:
         self.requests = self.body_bytes = 0  # held now
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        host = Headers(scope=scope).get("host", "") if scope["type"] == "http" else ""
+        if not (self.api_key or names_this_machine(host)):
+            detail = "with no SEESAY_API_KEY, this server answers only as localhost or an address"
+            return await refusal(HTTPException(403, detail), scope["path"])(scope, receive, send)
         _, guarded, route = scope.get("path", "").partition("/v1/")  # a prefix may stand in front
         if not guarded or scope["type"] != "http":
             return await self.app(scope, receive, send)

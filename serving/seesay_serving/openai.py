@@ -137,6 +137,7 @@ class Completion(BaseModel):
     choices: list[Choice]
     usage: Usage
     dropped_turns: int
+    unknown_words: list[str]
 
 
 class Model(BaseModel):
@@ -159,6 +160,7 @@ def completion(reply: AnswerReply, model: str) -> Completion:
         choices=[Choice(message=said, finish_reason="length" if reply.cut_short else "stop")],
         usage=Usage(prompt_tokens=read, completion_tokens=written, total_tokens=read + written),
         dropped_turns=reply.dropped_turns,
+        unknown_words=reply.unknown_words,
     )
 
 
@@ -169,7 +171,7 @@ async def chunks(
     heading = _heading(model) | {"object": "chat.completion.chunk"}
     role = {"role": "assistant", "content": ""}  # in the first chunk only
 
-    def chunk(delta: dict[str, Any], finish_reason: str | None = None, **more: int) -> str:
+    def chunk(delta: dict[str, Any], finish_reason: str | None = None, **more: Any) -> str:
         choice = {"index": 0, "delta": role | delta, "finish_reason": finish_reason}
         role.clear()
         return json.dumps(heading | {"choices": [choice]} | more)
@@ -180,7 +182,8 @@ async def chunks(
             continue
         whole = completion(event, model)
         found = event.model_dump(include={"call", "memories"}, exclude_none=True)
-        yield chunk(found, whole.choices[0].finish_reason, dropped_turns=event.dropped_turns)
+        notes = event.model_dump(include={"dropped_turns", "unknown_words"})
+        yield chunk(found, whole.choices[0].finish_reason, **notes)
         if request.stream_options and request.stream_options.include_usage:
             yield json.dumps(heading | {"choices": [], "usage": whole.usage.model_dump()})
     yield "[DONE]"

@@ -118,6 +118,9 @@ class Attention(BaseModel):
 
 class Reply(BaseModel):
     dropped_turns: int = Field(description="The oldest turns that the model had no room for.")
+    unknown_words: list[str] = Field(
+        description="Those of the question, caption and options that the model cannot tell apart."
+    )
 
 
 class AnswerReply(Reply):

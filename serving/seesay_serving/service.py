@@ -13,7 +13,9 @@ from seesay.album import after_call
 from seesay.assistant import CALL_ONLY, Assistant
 from seesay.assistant.subject import Subject
 from seesay.dialog import Album, Memory, Prompt
+from seesay.inference.draft import token_limit
 from seesay.inference.engine import Engine
+from seesay.inference.generation import GREEDY
 from seesay_serving import schemas
 from seesay_serving.limits import MAX_REQUESTS, MAX_TOKENS
 from seesay_serving.metrics import Metrics
@@ -37,6 +39,7 @@ class Asked(NamedTuple):
     subject: Subject
     prompt: Prompt
     dropped_turns: int
+    unknown_words: list[str]
     waited_s: float
 
 
@@ -53,7 +56,8 @@ class Service:
         # New pictures queue here, where a client that leaves can still withdraw its own.
         self._vision = ThreadPoolExecutor(1, "seesay-vision")
         self._preparing, self._warm = 0, False
-        self.engine = Engine(self.model, slots, MAX_TOKENS, max_requests, self._count_step)
+        max_tokens = max(MAX_TOKENS, token_limit(self.model, GREEDY))
+        self.engine = Engine(self.model, slots, max_tokens, max_requests, self._count_step)
         self._warm_up()
         self.sight.cache.on_use, self._warm = metrics.count_pictures, True
 
@@ -74,6 +78,7 @@ class Service:
             prompt_tokens=answer.prompt_tokens,
             cut_short=answer.cut_short,
             dropped_turns=asked.dropped_turns,
+            unknown_words=asked.unknown_words,
             call=schemas.AlbumCall.model_validate(turn.call) if turn.call else None,
             memories=list(turn.shown) if self.model.protocol else None,
             attention=await self._attention(asked) if request.attention else None,
@@ -101,11 +106,17 @@ class Service:
         if self.model.protocol:
             made = await asyncio.wrap_future(self.engine.answer(prompt, CALL_ONLY))
             prompt = after_call(prompt, made.turn.call)
-        scores, queue_s = await asyncio.wrap_future(self.engine.rank(prompt, request.options))
+        ranking = self.engine.rank(prompt, request.options)
+        scores, queue_s, prompt_tokens = await asyncio.wrap_future(ranking)
         self.metrics.queue_s.observe(asked.waited_s + queue_s)
-        self.metrics.prompt_tokens.add(await asyncio.to_thread(self.model.prompt_tokens, prompt))
+        self.metrics.prompt_tokens.add(prompt_tokens)
         ranks = np.argsort(np.negative(scores), stable=True).argsort() + 1
-        return RankReply(scores=scores, ranks=ranks.tolist(), dropped_turns=asked.dropped_turns)
+        return RankReply(
+            scores=scores,
+            ranks=ranks.tolist(),
+            dropped_turns=asked.dropped_turns,
+            unknown_words=asked.unknown_words,
+        )
 
     async def keep_reporting(self) -> None:
         while True:
@@ -125,7 +136,9 @@ class Service:
             history = [turn.turn() for turn in request.history]
             prompt = self.assistant.prompt(subject, request.question, history, request.caption)
             dropped_turns = self.model.dropped_turns(prompt)
-            return Asked(subject, prompt, dropped_turns, time.monotonic() - began)
+            texts = request.question, request.caption, *getattr(request, "options", ())
+            unknown = self.assistant.unknown_words(*texts)
+            return Asked(subject, prompt, dropped_turns, unknown, time.monotonic() - began)
 
         self._preparing += 1
         try:

@@ -63,6 +63,12 @@ def test_a_phones_heic_is_turned_upright_once():
         read_image(path.read_bytes()[:-40])
 
 
+@pytest.mark.parametrize("size", [(70_000, 1), (1, 70_000)])
+def test_a_thin_picture_is_refused_by_its_side(size):
+    with pytest.raises(SeesayError, match="65,535 a side"):
+        read_image(saved(Image.new("1", size), "PNG"))
+
+
 def test_a_large_jpeg_is_decoded_smaller_and_scales_to_the_same_picture():
     exif = Image.Exif()
     exif[0x0112] = 6

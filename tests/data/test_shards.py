@@ -3,6 +3,7 @@ import json
 import pickle
 import tarfile
 import tracemalloc
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
@@ -245,6 +246,15 @@ def test_whole_dialogs_and_unshared_pictures_are_shuffled_one_by_one(pictures, t
 def test_the_fingerprint_follows_the_content_alone(tmp_path):
     here, there, longer = (write_set(tmp_path / str(i), n) for i, n in enumerate([5, 5, 6]))
     assert here.fingerprint == there.fingerprint != longer.fingerprint
+
+
+@pytest.mark.parametrize("options", [[], ["--json"]])
+def test_inspect_shortens_a_long_sample(tmp_path, capsys, options):
+    dialog = numbered_dialog(0)
+    write_dialogs(tmp_path, [replace(dialog, caption="x" * 10**6, turns=dialog.turns * 5000)])
+    assert main(["inspect", str(tmp_path), *options]) == 0
+    printed = capsys.readouterr().out
+    assert "(1,000,000 characters)" in printed and len(printed) < 40_000
 
 
 def test_inspect_counts_and_shows_a_sample(tmp_path, capsys):

@@ -74,6 +74,15 @@ def test_other_files_are_never_replaced(tmp_path):
     assert (tmp_path / "thesis.tex").exists()
 
 
+def zero_the_second_half(file):
+    data = file.read_bytes()
+    file.write_bytes(data[: len(data) // 2].ljust(len(data), b"\0"))
+
+
+def replace_a_word(file):
+    file.write_text(file.read_text().replace('"red"', '"rod"'))
+
+
 def rewrite(**changes):
     return lambda file: file.write_text(json.dumps(json.loads(file.read_text()) | changes))
 
@@ -88,6 +97,8 @@ def rewrite(**changes):
         ("config.json", rewrite(model="future"), "upgrade seesay"),
         ("config.json", rewrite(config={"width": 32}), "damaged"),
         ("model.safetensors", lambda file: file.write_bytes(file.read_bytes()[:-9]), "damaged"),
+        ("model.safetensors", zero_the_second_half, "model.safetensors does not match"),
+        ("vocabulary.json", replace_a_word, "vocabulary.json does not match"),
         ("model.safetensors", lambda file: file.unlink(), "model.safetensors"),
         ("vocabulary.json", lambda file: file.unlink(), "vocabulary.json"),
     ],

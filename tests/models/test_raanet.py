@@ -10,11 +10,10 @@ from torch import nn
 
 from seesay.dialog import Album, Dialog, Memory, Prompt, Turn
 from seesay.errors import SeesayError
-from seesay.inference.ranking import rank
 from seesay.models.folder import load_model, save_model
 from seesay.models.raanet import RaaNetConfig
 from seesay.models.raanet.lstm import PrefixLstm, grow
-from seesay.models.raanet.vocabulary import END, START, UNKNOWN, Vocabulary, split
+from seesay.models.raanet.vocabulary import END, START, UNKNOWN, Vocabulary
 from tests.models import raanet_equations as equations
 from tests.toy_corpus import ToyCorpus, tiny_bert, tiny_raanet
 
@@ -82,15 +81,16 @@ def test_a_model_heeds_what_it_reads_and_nothing_else(reads, heeded, words):
     assert model.prompt_tokens(Prompt(dialog, 1)) == words
 
 
-def test_caption_questions_answers_and_options_are_cut_to_their_own_lengths():
-    def scores(caption, question, answer, **lengths):
-        turns = (Turn(question, answer), Turn(question))
-        prompt = Prompt(replace(CORPUS.dialogs[0], caption=caption, turns=turns), 1)
-        return rank(tiny_raanet(CORPUS, **lengths), [prompt], [[answer]])
+def test_training_cuts_caption_questions_and_answers_to_their_own_lengths():
+    def loss(caption, question, answer, **lengths):
+        turns = (Turn(question, answer), Turn(question, "red"))
+        model = tiny_raanet(CORPUS, **lengths)
+        return model(model.collate([replace(CORPUS.dialogs[0], caption=caption, turns=turns)]))
 
     lengths = {"caption_words": 3, "question_words": 2, "answer_words": 1}
-    cut = scores("two of it left", "how many ?", "red blue", **lengths)
-    assert cut == scores("two of it", "how many", "red")
+    cut = loss("two of it left", "how many ?", "red blue", **lengths)
+    assert cut == loss("two of it", "how many", "red two", **lengths)
+    assert cut != loss("two of", "how many", "red two", **lengths)
 
 
 def test_unanswered_turns_are_not_trained_on():
@@ -108,12 +108,12 @@ def test_no_dropout_means_none_in_the_fusion_either():
 
 
 def test_vocabulary_keeps_frequent_words_and_user_text_stays_text():
+    split = Vocabulary.split
     dialogs = [Dialog("d", (Turn("Is it Zoë's cat?", "yes, <end>"),) * 2, caption="a cat")]
     vocabulary = Vocabulary.fit(dialogs, min_count=2)
     assert vocabulary.encode(split("a")) == [UNKNOWN]
     assert END not in vocabulary.encode(split("<end>"))
-    tokens = vocabulary.encode(split("Yes, it is zoë's CAT", 5))
-    assert vocabulary.decode(tokens) == "yes, it is zoë's"
+    assert vocabulary.encode(split("Zoe\u0308's CAT")) == vocabulary.encode(("zoë's", "cat"))
 
 
 def test_bad_settings_are_named():
@@ -200,7 +200,7 @@ def test_bert_lies_in_the_model_folder_and_takes_any_text_as_text(tmp_path):
     prompt = Prompt(replace(CORPUS.dialogs[1], caption="colour " * 40), 1)  # more than BERT takes
     torch.testing.assert_close(loaded.encode([prompt]), model.encode([prompt]))
     bert = loaded.encoder.bert
-    tokens = bert.pack([split("red [SEP] blue")]).tokens[0].tolist()
+    tokens = bert.pack([Vocabulary.split("red [SEP] blue")]).tokens[0].tolist()
     assert tokens.count(bert.tokenizer.token_to_id("[SEP]")) == 1
     with pytest.raises(SeesayError, match="not a BERT"):
         tiny_raanet(CORPUS, bert=str(tmp_path / "model"))

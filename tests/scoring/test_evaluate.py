@@ -186,13 +186,14 @@ def test_a_failed_run_leaves_an_earlier_submission_alone(raanet, shards, tmp_pat
     model, dialogs = raanet
     lone = replace(dialogs[0], turns=(Turn("?", "red", ("red", "two"), answer_index=0),))
     ranks = tmp_path / "ranks.json"
-    ranks.write_text("earlier")
+    evaluate(model, shards(model, [lone], "visdial"), submission=ranks)
+    earlier = ranks.read_text()
     broken = Scripted(scorer=lambda prompt, option: np.nan)
     with pytest.raises(SeesayError, match="NaN"):
         evaluate(broken, shards(model, [lone], "visdial"), submission=ranks)
     with pytest.raises(SeesayError, match="holds jsonl dialogs, which have no --submission"):
         evaluate(model, shards(model, [lone]), submission=ranks)
-    assert [path.read_text() for path in tmp_path.glob("ranks*")] == ["earlier"]
+    assert [path.read_text() for path in tmp_path.glob("*.*")] == [earlier]
 
 
 def test_the_table_shows_each_interval(raanet, shards, tmp_path, capsys):

@@ -62,7 +62,7 @@ def outcomes(served):
 def send_and_hold(port, body, path="/v1/answer"):
     """Send a request and read nothing. Closing what this gives is a client that leaves."""
     data = json.dumps(body).encode()
-    head = f"POST {path} HTTP/1.1\r\nHost: test\r\nContent-Type: application/json\r\n"
+    head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
     connection = socket.create_connection(("127.0.0.1", port))
     connection.sendall(f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data)
     return connection

@@ -172,3 +172,11 @@ def test_a_page_loads_only_files_that_this_server_has(client, path):
 def test_the_chat_page_has_a_content_policy(client):
     for path in ("/", "/page/index.html"):
         assert client.get(path).headers["Content-Security-Policy"].startswith("default-src 'self'")
+
+
+def test_a_reply_names_the_words_that_the_model_does_not_know(client, bodies):
+    assert client.post("/v1/answer", json=bodies[0]).json()["unknown_words"] == []
+    body = bodies[0] | {"question": "what is the 颜色 of the Vase?", "caption": "a vase"}
+    assert client.post("/v1/answer", json=body).json()["unknown_words"][:3] == ["颜", "色", "vase"]
+    ranked = client.post("/v1/rank", json=bodies[0] | {"options": ["red", "mauve"]})
+    assert ranked.json()["unknown_words"] == ["mauve"]

@@ -146,3 +146,26 @@ def test_a_stalled_model_fails_the_probes(small, bodies, monkeypatch):
         eventually(lambda: small.client.get("/healthz").status_code == 503)
         assert small.client.get("/readyz").status_code == 503
     eventually(lambda: small.client.get("/readyz").status_code == 200)
+
+
+@pytest.mark.parametrize(
+    ("host", "status"),
+    [
+        ("other.example", 403),
+        ("localhost.other.example:8000", 403),
+        ("127.0.0.1.other.example", 403),
+        ("[::1", 403),
+        ("LOCALHOST:8000", 200),
+        ("app.localhost", 200),
+        ("[::1]:8000", 200),
+    ],
+)
+def test_a_keyless_server_answers_no_name_that_a_web_page_could_own(client, host, status):
+    for path in ("/", "/v1/models", "/openapi.json"):
+        assert client.get(path, headers={"Host": host}).status_code == status
+
+
+def test_a_server_with_a_key_answers_any_name(assistant):
+    with live(assistant, "secret") as served:
+        headers = {"Host": "other.example", "Authorization": "Bearer secret"}
+        assert served.client.get("/v1/models", headers=headers).status_code == 200

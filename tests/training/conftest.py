@@ -45,6 +45,14 @@ def job_file(tmp_path_factory):
     return folder / "job.yaml"
 
 
+@pytest.fixture
+def held_out(tmp_path):
+    """Random answers, so that the loss on them soon rises."""
+    corpus = ToyCorpus(count=18)
+    corpus.dialogs = corpus.dialogs[11:]
+    return write_shards(tmp_path / "held-out", corpus)
+
+
 @pytest.fixture(scope="package")
 def ranks():
     with pool() as ranks:

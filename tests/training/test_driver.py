@@ -1,5 +1,6 @@
 """Real runs, on one private Ray."""
 
+import os
 import re
 from itertools import chain, repeat
 
@@ -46,9 +47,10 @@ def test_going_from_two_workers_to_one_and_back_loses_and_repeats_no_dialog(job_
 
 
 @system
-def test_an_unforeseen_error_leaves_its_traceback(job_file, tmp_path):
-    (tmp_path / "model").write_text("a file in the model folder's place")
-    with pytest.raises(SeesayError, match=r"NotADirectoryError: .*error-worker-0.txt"):
+def test_an_unforeseen_error_leaves_its_traceback(job_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(driver, "claim", lambda output: None)  # which would foresee it
+    (tmp_path / "tensorboard").write_text("a file in a folder's place")
+    with pytest.raises(SeesayError, match=r"FileExistsError: .*error-worker-0.txt"):
         train(read_job(job_file, [f"output={tmp_path}", "steps=1", "max_restarts=0"]))
     assert "Traceback" in (tmp_path / "error-worker-0.txt").read_text()
 
@@ -71,6 +73,10 @@ def test_a_run_says_that_it_waits_for_gpus_and_takes_what_comes(
     train(job)
     assert re.search(r"(?s)Waiting for 99 GPU.*found no room", capsys.readouterr().err)
     assert_matches_plain_pytorch(tmp_path, job)
+
+
+def test_workers_run_at_the_commands_own_priority():
+    assert ray.get(ray.remote(lambda: os.nice(0)).remote()) == os.nice(0)
 
 
 def test_a_job_that_needs_gpus_does_not_fall_back_on_cores(job_file, tmp_path):

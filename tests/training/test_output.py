@@ -59,7 +59,7 @@ def test_a_job_that_no_longer_fits_is_refused(run, tmp_path, interrupted):
 
 def test_a_checkpoint_of_a_newer_release_is_refused(run, tmp_path):
     output = shutil.copytree(FORMAT_1, tmp_path / "run")
-    (output / "checkpoints/step-000000003/training.json").write_text(json.dumps({"version": 2}))
+    (output / "checkpoints/step-000000003/training.json").write_text(json.dumps({"version": 3}))
     with pytest.raises(SeesayError, match="upgrade seesay"):
         run()
 
@@ -96,8 +96,8 @@ def test_restarts_are_counted_only_since_the_last_checkpoint(run, capsys):
         run("max_restarts=2", crashes=[5, 5, 5], name="hopeless")
 
 
-def test_tensorboard_reads_each_step_once(run, job_file):
-    validation = f"validation={{data: {read_job(job_file).data}, every: 4}}"
+def test_tensorboard_reads_each_step_once(run, held_out):
+    validation = f"validation={{data: {held_out}, every: 4}}"
     output = run(validation, crashes=[6, 8], stops=[2])
     board = EventAccumulator(str(output / "tensorboard")).Reload()
     names = "loss learning_rate gradient_norm tokens_per_second data_wait_ratio memory_bytes"

@@ -15,6 +15,7 @@ from seesay.training.job import Validation, read_job
 from seesay.training.output import Best
 from seesay.training.validation import updated
 from tests.data.helpers import noise
+from tests.toy_corpus import tiny_bert
 from tests.training.runs import assert_same_run, metrics, weights
 
 JOBS = Path(__file__).parents[2] / "jobs"
@@ -34,6 +35,8 @@ def own_job(tmp_path, tiny_vit, tiny_t5):
         small = [f"prepare.features=['patches={tiny_vit}', 'cls={tiny_vit}']", "batch_size=16"]
         if recipe == "own-data.yaml":
             small += [f"model.t5={tiny_t5}", "align.epochs=2", "model.width=16"]
+        else:
+            small += [f"model.bert={tiny_bert(tmp_path / 'bert')}"]
         places = (
             f"prepare.dialogs={file}",
             f"prepare.images={tmp_path}",

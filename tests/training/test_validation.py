@@ -12,14 +12,6 @@ from tests.toy_corpus import ToyCorpus
 from tests.training.runs import assert_same_run, checkpoints, metrics, write_shards
 
 
-@pytest.fixture
-def held_out(tmp_path):
-    """Random answers, so that the loss on them soon rises."""
-    corpus = ToyCorpus(count=18)
-    corpus.dialogs = corpus.dialogs[11:]
-    return write_shards(tmp_path / "held-out", corpus)
-
-
 @torch.no_grad()
 def loss_of(folder, data):
     model = load_model(folder, "cpu")
@@ -63,7 +55,7 @@ def with_options(tmp_path):
 @pytest.mark.parametrize(("metric", "best", "zero"), [("mrr", max, 3), ("mean", min, 0)])
 def test_the_tasks_metric_can_choose_the_best(run, with_options, metric, best, zero):
     validation = f"validation={{data: {with_options}, every: 2, metric: {metric}}}"
-    output = run(validation, f"data={with_options}", "workers=2", f"zero={zero}")
+    output = run(validation, "workers=2", f"zero={zero}")
     values = [scores[metric] for scores in metrics(output, "validation")]
     assert len(set(values)) > 1
     assert evaluate(load_model(output / "model"), str(with_options))[metric] == best(values)

@@ -100,6 +100,11 @@ class Assistant:
             explanation, prompt, answer or "", subject.picture, boxes, subject.photos
         )
 
+    def unknown_words(self, *texts: str) -> list[str]:
+        """Those that the model cannot tell apart, each once."""
+        found = (word for text in texts if text for word in self.model.unknown_words(text))
+        return list(dict.fromkeys(found))
+
     def prompt(
         self, image: About, question: str, history: History = (), caption: str = ""
     ) -> Prompt:

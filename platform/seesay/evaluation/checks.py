@@ -1,9 +1,11 @@
 """Before any work, refuses a run that would give no figure, or not the file asked for."""
 
+import re
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 
+from seesay.answer_files import check_output
 from seesay.errors import SeesayError
 from seesay.evaluation.plan import Plan
 from seesay.models.folder import check_features
@@ -26,6 +28,8 @@ def check_data(data: ShardSet, plan: Plan, metrics: Metrics, files: Mapping[str,
             raise SeesayError(f"{data.url} has no options to rank, so it has no --{name} file")
         if path.is_dir():
             raise SeesayError(f"{path} is a folder: give --{name} a file's name")
+        layout = metrics.files[name]
+        check_output(path, (), re.compile(f"{re.escape(layout.opening)}{layout.start}".encode()))
     if len({path.resolve() for path in files.values()}) < len(files):
         raise SeesayError(f"--{' and --'.join(files)} name the same file")
     if not (plan.to_write or plan.has_true_ranks or (files and plan.to_rank)):

@@ -14,7 +14,7 @@ def written_to(
     path: Path, layout: FileFormat, results: Results
 ) -> Generator[tuple[Dialog, Predictions], None, None]:
     """Passes `results` on. The file takes its name once the last of them is in it."""
-    opening, ending = (f'{{"{layout.key}": [', "]}\n") if layout.key else ("[", "]\n")
+    opening, ending = layout.opening, "]}\n" if layout.key else "]\n"
     with written_whole(path) as part, part.open("wb") as file:
         file.write(opening.encode())
         for result in results:

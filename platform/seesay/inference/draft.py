@@ -17,7 +17,9 @@ MAX_TOKENS, MAX_TOKENS_WITH_CALLS = 64, 160
 
 
 def token_limit(model: DialogModel, decoding: Decoding) -> int:
-    return decoding.max_tokens or (MAX_TOKENS_WITH_CALLS if model.protocol else MAX_TOKENS)
+    """By default, the longest answer of its training data fits."""
+    usual = MAX_TOKENS_WITH_CALLS if model.protocol else MAX_TOKENS
+    return decoding.max_tokens or max(usual, model.longest_answer + 1)
 
 
 class Draft:

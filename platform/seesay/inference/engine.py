@@ -3,11 +3,13 @@
 import math
 import threading
 import time
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import torch
@@ -20,7 +22,9 @@ from seesay.inference.generation import GREEDY, Decoding, Generator
 from seesay.inference.ranking import rank
 from seesay.models.protocol import DialogModel, Explanation
 
-RANK_BATCH_CHARACTERS = 32_000  # about 12 of VisDial's turns
+# One step reads so many tokens at most, so that no request holds up the others for long.
+STEP_TOKENS, GPU_FACTOR = 2048, 8
+OPTION_WEIGHT = 2  # an option's token also passes the head, and costs about two of a prompt's
 STALL_S = 120
 # After encoding new prompts, only decode for this share of the time that took. Otherwise a stream
 # of new requests lets a long answer advance by just one token for each of them.
@@ -43,6 +47,7 @@ class Answer(NamedTuple):
 class Ranking(NamedTuple):
     scores: list[float]
     queue_s: float
+    prompt_tokens: int
 
 
 @dataclass(eq=False)
@@ -54,6 +59,8 @@ class Request:
     future: Future[Any] = field(default_factory=Future)  # stays pending, so it can be cancelled
     asked_at: float = field(default_factory=time.monotonic)
     queue_s: float = 0.0
+    prompt_tokens: int = 0
+    costs: list[int] = field(default_factory=list)  # of the prompt, then each option, once counted
 
     def settle(self, outcome: object) -> None:
         with suppress(InvalidStateError):  # the caller has left
@@ -82,8 +89,10 @@ class Engine:
         self._to_explain: deque[Request] = deque()
         self._writing: dict[Draft, Request] = {}
         self._reading: list[Request] = []  # being ranked or explained
+        self._in_parts: deque[tuple[Request, Iterator[None]]] = deque()  # too long for one step
+        self._step_tokens = STEP_TOKENS * (1 if model.device.type == "cpu" else GPU_FACTOR)
         self._changed = threading.Condition()
-        self._closed, self._admit_at = False, 0.0
+        self._closed, self._admit_at, self._read_at = False, 0.0, 0.0
         self._busy_since: float | None = None
         self._thread = threading.Thread(target=self._run, name="seesay-engine", daemon=True)
         self._thread.start()
@@ -119,7 +128,8 @@ class Engine:
 
     @property
     def running(self) -> int:
-        return len(self._writing) + sum(not request.future.done() for request in self._reading)
+        reading = sum(not request.future.done() for request in self._reading)
+        return len(self._writing) + len(self._in_parts) + reading
 
     def healthy(self) -> bool:
         since = self._busy_since
@@ -157,71 +167,138 @@ class Engine:
         while self._await_work():
             if self._generator:
                 self._write(self._generator)
-            self._read(self._rank, self._to_rank, RANK_BATCH_CHARACTERS)
-            self._read(self._explain, self._to_explain, 0)
+            began = time.monotonic()
+            if not self._writing or began >= self._read_at:
+                self._read(self._rank, self._to_rank)
+                self._rank_a_part()
+                self._read(self._explain, self._to_explain)
+                self._read_at = 2 * time.monotonic() - began  # answers get as much time
 
     def _await_work(self) -> bool:
+        def has_work() -> bool:
+            return bool(self.waiting or self._writing or self._in_parts)
+
         with self._changed:
             self._busy_since = None
-            self._changed.wait_for(lambda: self.waiting or self._writing or self._closed)
+            self._changed.wait_for(lambda: has_work() or self._closed)
             self._busy_since = time.monotonic()
-            return bool(self.waiting or self._writing)
+            return has_work()
+
+    def _one_steps_worth(
+        self, queue: deque[Request], fits: Callable[[Request], bool] = lambda _: True
+    ) -> Iterator[Request]:
+        """From the front of `queue`: as many as a step has tokens for, or one that has more."""
+        room, first = self._step_tokens, True
+        while request := self._front(queue):
+            refusal = self._count(request)
+            if not (refusal or (fits(request) and (first or sum(request.costs) <= room))):
+                return
+            with self._changed:
+                if self._front(queue) is not request:  # its caller has left
+                    continue
+                queue.popleft()
+            request.queue_s = time.monotonic() - request.asked_at
+            if refusal:
+                request.settle(refusal)
+            else:
+                room, first = room - sum(request.costs), False
+                yield request
+
+    def _front(self, queue: deque[Request]) -> Request | None:
+        with self._changed:
+            return queue[0] if queue else None
+
+    def _count(self, request: Request) -> Exception | None:
+        """Fills in its costs. Gives the reason if no step could take it."""
+        if request.costs:
+            return None
+        try:
+            request.prompt_tokens = prompt = self._model.prompt_tokens(request.prompt)
+            options = self._model.count_tokens(request.options) if request.options else []
+        except Exception as error:
+            return error
+        for what, tokens, most in (
+            ("the question, with its caption and history,", prompt, STEP_TOKENS),
+            ("an option", max(options, default=0), STEP_TOKENS // OPTION_WEIGHT),
+        ):
+            if tokens > most:
+                return SeesayError(f"{what} has {tokens:,} tokens, and the limit is {most:,}")
+        request.costs = [prompt, *(OPTION_WEIGHT * (tokens + 1) for tokens in options)]
+        return None
 
     def _write(self, generator: Generator) -> None:
         for draft in [d for d, request in self._writing.items() if request.future.cancelled()]:
             del self._writing[draft], generator.drafts[draft]
         began, writing = time.monotonic(), len(self._writing)
-        with self._changed:
-            queue, paused = self._to_answer, writing and began < self._admit_at
-            if not paused and (len(queue) <= generator.room or generator.wants_prompts):
-                while queue and queue[0].decoding.beams <= generator.room:
-                    request = _take(queue)
-                    draft = Draft(self._model, request.prompt, request.decoding, request.on_text)
-                    self._writing[draft] = request
-                    generator.admit(draft)
+        queue, paused = self._to_answer, writing and began < self._admit_at
+        if not paused and (len(queue) <= generator.room or generator.wants_prompts):
+            for request in self._one_steps_worth(
+                queue, lambda r: r.decoding.beams <= generator.room
+            ):
+                draft = Draft(self._model, request.prompt, request.decoding, request.on_text)
+                self._writing[draft] = request
+                generator.admit(draft)
         admitted = len(self._writing) > writing
         if self._writing:
             self._on_step(len(self._writing))
             for draft in generator.step():
                 request = self._writing.pop(draft)
-                request.settle(self._outcome(draft, request))
+                request.settle(_outcome(draft, request))
         if admitted:
             self._admit_at = (now := time.monotonic()) + DECODING_SHARE * (now - began)
 
-    def _outcome(self, draft: Draft, request: Request) -> Answer | Exception | None:
-        if not isinstance(draft.outcome, Turn):
-            return draft.outcome
-        try:
-            read = self._model.prompt_tokens(request.prompt)
-        except Exception as error:
-            return error
-        times = request.queue_s, draft.first_token_at - request.asked_at
-        return Answer(draft.outcome, draft.tokens, read, draft.cut_short, *times)
-
-    def _read(
-        self, work: Callable[[list[Request]], None], queue: deque[Request], characters: int
-    ) -> None:
-        with self._changed:
-            while queue and characters >= 0:
-                self._reading.append(request := _take(queue))
-                characters -= sum(map(len, request.options)) + 500  # its prompt costs something too
+    def _read(self, work: Callable[[list[Request]], None], queue: deque[Request]) -> None:
+        for request in self._one_steps_worth(queue):
+            if sum(request.costs) > self._step_tokens:
+                self._in_parts.append((request, self._rank_in_parts(request)))
+            else:
+                self._reading.append(request)
         isolating_faults(work, self._reading, Request.settle)
         self._reading = []
+
+    def _rank_a_part(self) -> None:
+        """The long requests take turns."""
+        if not self._in_parts:
+            return
+        request, parts = self._in_parts[0]
+        try:
+            next(parts, None)
+        except Exception as error:
+            request.settle(error)
+        if request.future.done():
+            self._in_parts.popleft()
+        else:
+            self._in_parts.rotate(-1)
+
+    def _rank_in_parts(self, request: Request) -> Iterator[None]:
+        encoded, scores = self._model.encode([request.prompt]), list[float]()
+        while (done := len(scores)) < len(request.options):
+            yield
+            self._on_step(1)
+            fitting = bisect_right(list(accumulate(request.costs[1 + done :])), self._step_tokens)
+            part = request.options[done : done + max(fitting, 1)]
+            scores += self._model.score(encoded, [part])[0].tolist()
+        _settle_rankings([request], [scores])
 
     def _rank(self, requests: list[Request]) -> None:
         self._on_step(len(requests))
         scores = rank(self._model, [r.prompt for r in requests], [r.options for r in requests])
-        if any(math.isnan(sum(found)) for found in scores):  # NaN spreads through a packed batch
-            raise SeesayError("a score is NaN: check the features and the model's weights")
-        for request, found in zip(requests, scores, strict=True):
-            request.settle(Ranking(found, request.queue_s))
+        _settle_rankings(requests, scores)
 
     def _explain(self, requests: list[Request]) -> None:
         for request in requests:
             request.settle(self._model.explain(request.prompt))
 
 
-def _take(queue: deque[Request]) -> Request:
-    request = queue.popleft()
-    request.queue_s = time.monotonic() - request.asked_at
-    return request
+def _settle_rankings(requests: Sequence[Request], scores: Sequence[list[float]]) -> None:
+    if any(math.isnan(sum(found)) for found in scores):  # NaN spreads through a packed batch
+        raise SeesayError("a score is NaN: check the features and the model's weights")
+    for request, found in zip(requests, scores, strict=True):
+        request.settle(Ranking(found, request.queue_s, request.prompt_tokens))
+
+
+def _outcome(draft: Draft, request: Request) -> Answer | Exception | None:
+    if not isinstance(draft.outcome, Turn):
+        return draft.outcome
+    times = request.queue_s, draft.first_token_at - request.asked_at
+    return Answer(draft.outcome, draft.tokens, request.prompt_tokens, draft.cut_short, *times)

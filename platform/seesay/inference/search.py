@@ -17,7 +17,7 @@ Allowed = Callable[[Sequence[int]], Sequence[int] | None]
 
 @dataclass(frozen=True)
 class Decoding:
-    max_tokens: int | None = None  # 64, or 160 for a model that makes calls
+    max_tokens: int | None = None  # by default, `draft.token_limit`
     beams: int = 1
     temperature: float = 0.0  # 0 takes the likeliest token
     top_p: float = 1.0  # samples among the likeliest tokens, which together have this probability

@@ -5,12 +5,10 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
 from fsspec import url_to_fs
-from fsspec.implementations.local import LocalFileSystem
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -20,17 +18,22 @@ from seesay.errors import SeesayError
 from seesay.models.crossmod import CrossMod
 from seesay.models.protocol import DialogModel
 from seesay.models.raanet import RaaNet
+from seesay.models.storage import (
+    CONFIG_FILE,
+    FORMAT,
+    MOMENTS_FILE,
+    RECORD_FILE,
+    WEIGHTS_FILE,
+    ModelFiles,
+)
 
 MODELS: dict[str, type[DialogModel]] = {"crossmod": CrossMod, "raanet": RaaNet}
 
-FORMAT = "seesay-model"
-VERSION = 3  # earlier ones lack some settings, whose defaults do what they did
-CONFIG_FILE = "config.json"  # written last: a folder that has it is complete
-WEIGHTS_FILE = "model.safetensors"
+VERSION = 4  # earlier ones lack checksums, and some settings, whose defaults do what they did
 
 
 def save_model(model: DialogModel, url: str | Path) -> None:
-    with writing(url) as folder:
+    with ModelFiles(url).writing() as folder:
         write_model(model, model.state_dict(), folder)
 
 
@@ -47,7 +50,8 @@ def opened_model(
     """The model, and for the time being its files as a local folder."""
     record = read_config(url)
     kind = MODELS[record["model"]]
-    with reading(url) as folder:
+    with ModelFiles(url).reading() as folder:
+        check_intact(url, folder)
         try:
             features = {
                 name: FeatureSpec(**{**spec, "grid": spec["grid"] and tuple(spec["grid"])})
@@ -56,10 +60,21 @@ def opened_model(
             with _NoRandomInit():
                 model = kind.restore(kind.Config(**record["config"]), features, folder)
             model.load_state_dict(load_file(folder / WEIGHTS_FILE))
+            model.longest_answer = record.get("longest_answer", 0)
         except Exception as error:  # the tokenizers library raises nothing narrower
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
             raise SeesayError(f"{url}: the model folder is damaged ({cause})") from error
         yield model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval(), folder
+
+
+def check_intact(url: str | Path, folder: Path) -> None:
+    """The files that answering reads, in the local copy of `url`."""
+    files = ModelFiles(folder)
+    optional: tuple[str, ...] = RECORD_FILE, MOMENTS_FILE
+    if not (folder / "vision").exists():  # without its bundle, a model turns to the hub
+        optional += ("vision/",)
+    if damage := files.damage(name for name in files.listed() if not name.startswith(optional)):
+        raise SeesayError(f"{url}: the model folder is damaged ({damage})")
 
 
 def read_config(url: str | Path) -> dict[str, Any]:
@@ -110,6 +125,7 @@ def write_model(model: DialogModel, weights: Mapping[str, Tensor], folder: Path)
         "version": VERSION,
         "model": next(name for name, kind in MODELS.items() if isinstance(model, kind)),
         "config": asdict(model.config),
+        "longest_answer": model.longest_answer,
         "features": {name: asdict(spec) for name, spec in model.features.items()},
     }
     model.save_assets(folder)
@@ -123,52 +139,6 @@ def write_tensors(tensors: Mapping[str, Tensor], file: Path) -> None:
     # Copies, because safetensors refuses views of one buffer, such as cuDNN's LSTM weights.
     save_file({name: t.to("cpu", copy=True).contiguous() for name, t in tensors.items()}, file)
     file.chmod(usual_mode)  # safetensors lets only the owner read it, and a server may be another
-
-
-@contextmanager
-def writing(url: str | Path) -> Iterator[Path]:
-    """An empty local folder that becomes the model folder at `url`, whole or not at all."""
-    fs, path = url_to_fs(str(url))
-    replacing = fs.exists(f"{path}/{CONFIG_FILE}")
-    if replacing:
-        read_config(url)  # replace only a model of ours
-    if isinstance(fs, LocalFileSystem):
-        target = Path(path).resolve()
-        if not replacing and target.exists() and any(target.iterdir()):
-            raise SeesayError(f"{url} holds other files than a model: choose another folder")
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with TemporaryDirectory(prefix=".partial-", dir=target.parent) as scratch:
-            folder = Path(scratch, "new")
-            folder.mkdir()
-            yield folder
-            if target.exists():
-                target.rename(Path(scratch, "old"))
-            folder.rename(target)
-        return
-    # An object store cannot rename a folder, so there the config file marks it complete.
-    with TemporaryDirectory() as scratch:
-        yield Path(scratch)
-        if replacing:
-            fs.rm_file(f"{path}/{CONFIG_FILE}")
-        names = [file.relative_to(scratch) for file in Path(scratch).rglob("*") if file.is_file()]
-        for name in sorted(names, key=lambda name: str(name) == CONFIG_FILE):
-            fs.makedirs(fs._parent(f"{path}/{name}"), exist_ok=True)
-            fs.put_file(f"{scratch}/{name}", f"{path}/{name}")
-
-
-@contextmanager
-def reading(url: str | Path) -> Iterator[Path]:
-    """The folder at `url` as a local one."""
-    fs, path = url_to_fs(str(url))
-    if isinstance(fs, LocalFileSystem):
-        yield Path(path)
-        return
-    with TemporaryDirectory() as scratch:
-        for file in fs.find(path):
-            local = Path(scratch, Path(file).relative_to(path))
-            local.parent.mkdir(parents=True, exist_ok=True)
-            fs.get_file(file, str(local))
-        yield Path(scratch)
 
 
 def _settings(spec: FeatureSpec) -> dict[str, Any]:

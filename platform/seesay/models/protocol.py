@@ -79,6 +79,7 @@ class DialogModel(nn.Module, ABC):
     config: Any
     features: Mapping[str, FeatureSpec]  # those that the model reads
     protocol: str | None = None  # COMET's joint, official or end-to-end; None if it makes no calls
+    longest_answer = 0  # in tokens, of those that it was trained on
 
     @classmethod
     @abstractmethod
@@ -140,6 +141,13 @@ class DialogModel(nn.Module, ABC):
 
         Its answer is None if the model must first be told what its call finds.
         """
+
+    def count_tokens(self, texts: Sequence[str]) -> list[int]:
+        return [len(text.split()) for text in texts]
+
+    def unknown_words(self, text: str) -> list[str]:
+        """Those that the model cannot tell from any other that it does not know."""
+        return []
 
     def prompt_tokens(self, prompt: Prompt) -> int:
         """How many tokens the model reads."""

@@ -16,7 +16,14 @@ from seesay.dialog import Dialog
 from seesay.errors import SeesayError
 from seesay.files import digest_of
 from seesay.shards import ShardWriter
-from seesay.shards.manifest import FINISHED, FORMAT, UNFINISHED, Manifest, read_manifest
+from seesay.shards.manifest import (
+    FINISHED,
+    FORMAT,
+    UNFINISHED,
+    Manifest,
+    read_manifest,
+    write_manifest,
+)
 from seesay.shards.store import Store
 from seesay.shards.writer import SHARD_BYTES
 from seesay.tasks import parse_source
@@ -78,6 +85,10 @@ def prepare(
             )
         if split not in finished:
             splits.append(_Split(stores[split], manifest, reading))
+        if not earlier[split] and (
+            taken := [n for n in reading.extras if stores[split].size(n) is not None]
+        ):
+            raise SeesayError(f"{stores[split].url}/{taken[0]} would be replaced: {ELSEWHERE}")
 
     _settle_faults(splits, source, maker)
     for unfinished in splits:
@@ -99,7 +110,7 @@ def prepare_for(source: Source, extractor: "Extractor", out: str) -> Reading:
 def _earlier_run(store: Store, source: Source) -> Manifest | None:
     manifest = read_manifest(store, FINISHED) or read_manifest(store, UNFINISHED)
     if manifest is None:
-        if store.glob("shard-*.tar"):
+        if any(name.startswith("shard-") for name in store.names()):
             raise SeesayError(f"{store.url} holds shards with no manifest: {ELSEWHERE}")
         return None
     then = {"task": manifest.task} | manifest.settings
@@ -158,6 +169,8 @@ def _write(split: _Split, maker: "FeatureMaker | None", shard_bytes: int) -> Non
     if manifest.shards and (manifest.features, manifest.skipped) != (specs, len(reading.faults)):
         raise SeesayError(f"{store.url} was begun with other models or pictures: {ELSEWHERE}")
     manifest.features, manifest.skipped = specs, len(reading.faults)
+    if reading.extras:  # so that a run that is killed among them knows them for its own
+        write_manifest(store, UNFINISHED, manifest)
     for name, data in reading.extras.items():
         store.write(name, data)
     done = manifest.dialogs

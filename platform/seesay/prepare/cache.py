@@ -18,6 +18,7 @@ from seesay.vision.parallel import Features
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "SEESAY_CACHE", "SEESAY_CACHE_GIB"
 LIMIT_GIB = 20  # 70,000 pictures' ViT patches
+ENTRIES = f"features-{'?' * 16}/{'?' * 64}.npz"
 
 
 class DiskCache:
@@ -57,7 +58,7 @@ class DiskCache:
     def trim(self) -> None:
         """Remove what has gone unused for longest, down to the limit."""
         with suppress(OSError):
-            entries = [(path.stat(), path) for path in self.root.glob("features-*/*.npz")]
+            entries = [(path.stat(), path) for path in self.root.glob(ENTRIES)]
             room = self.limit
             for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
                 if (room := room - stat.st_size) < 0 < self.limit:

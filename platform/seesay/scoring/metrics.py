@@ -37,7 +37,12 @@ class FileFormat(NamedTuple):
 
     holds_ranks: bool  # or else what the model wrote
     entries: Callable[[Dialog, Predictions], Iterable[object]]
+    start: str  # a pattern for how its first entry begins, with none of the spaces that others put
     key: str | None = None  # under which the list lies, if it is not the whole file
+
+    @property
+    def opening(self) -> str:
+        return f'{{"{self.key}": [' if self.key else "["
 
 
 @dataclass

@@ -28,7 +28,11 @@ def _format_ranks(dialog: Dialog, given: Predictions) -> list[_Entry]:
 
 class VisDialMetrics(Metrics):
     files: ClassVar[Mapping[str, FileFormat]] = {
-        "submission": FileFormat(holds_ranks=True, entries=_format_ranks)
+        "submission": FileFormat(
+            holds_ranks=True,
+            entries=_format_ranks,
+            start=r'\{"image_id":\d+,"round_id":\d+,"ranks":\[.*\]\}',
+        )
     }
 
 

@@ -20,6 +20,7 @@ from seesay.shards.store import Span, Store
 
 SCAN_DIALOGS = 128  # read at once when going through the set in stored order
 GAP_BYTES = 1024  # at most a tar header and padding lie between neighbouring members
+SPLITS = ("train", "val", "test")
 
 
 class ShardSet:
@@ -56,6 +57,11 @@ class ShardSet:
         offsets = (index["offset"][:, 1] for index in self._indexes)
         runs = zip(self._starts, offsets, strict=False)
         return np.concatenate([start + each.searchsorted(each) for start, each in runs])
+
+    def feature_checksums(self, name: str) -> np.ndarray:
+        """For each dialog."""
+        column = 1 + sorted(self.manifest.features).index(name)
+        return np.concatenate([index["crc32"][:, column] for index in self._indexes])
 
     def __len__(self) -> int:
         return int(self._starts[-1])
@@ -163,7 +169,7 @@ class ShardSet:
         url = self.store.url
         if self.store.size(UNFINISHED) is not None:
             return f"{url} is unfinished: run the same `seesay prepare` again to finish it"
-        if inner := sorted(path.split("/")[-2] for path in self.store.glob(f"*/{FINISHED}")):
+        if inner := [name for name in SPLITS if self.store.size(f"{name}/{FINISHED}")]:
             return f"{url} holds several shard sets: name one of {url}/{{{','.join(inner)}}}"
         return f"{url} holds no shards (no {FINISHED}): make them with `seesay prepare`"
 

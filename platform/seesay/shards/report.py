@@ -16,6 +16,7 @@ from seesay.shards.sample import encode_text
 from seesay.shards.store import Span
 
 CHUNK_BYTES = 32 * 2**20
+SHOWN_ITEMS, SHOWN_CHARACTERS = 100, 300  # of each list and text in the sample
 
 
 def verify(shards: ShardSet) -> None:
@@ -54,8 +55,18 @@ def describe(shards: ShardSet) -> dict[str, Any]:
         "features": msgspec.to_builtins(manifest.features),
         "kinds": dict(kinds.most_common()),
         "lengths": {name: _statistics(counts) for name, counts in lengths.items()},
-        "sample": msgspec.json.decode(encode_text(next(shards.texts()))),
+        "sample": _shortened(msgspec.json.decode(encode_text(next(shards.texts())))),
     }
+
+
+def _shortened(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _shortened(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_shortened, value[:SHOWN_ITEMS]))
+    if isinstance(value, str) and len(value) > SHOWN_CHARACTERS:
+        return f"{value[:SHOWN_CHARACTERS]}… ({len(value):,} characters)"
+    return value
 
 
 def _sha256(shards: ShardSet, file: File) -> str:

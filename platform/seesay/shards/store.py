@@ -64,8 +64,13 @@ class Store:
         except FileNotFoundError:
             return None
 
-    def glob(self, pattern: str) -> list[str]:
-        return self._retry(lambda: self._fs.glob(self._path(pattern)))
+    def names(self) -> list[str]:
+        """Of the files and folders in it."""
+        try:
+            paths = self._retry(lambda: self._fs.ls(self._root, detail=False))
+        except FileNotFoundError:
+            return []
+        return sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
 
     def write(self, name: str, data: bytes) -> None:
         """The file takes its name only once it is whole."""
@@ -77,8 +82,8 @@ class Store:
                 fs.pipe_file(path, data)
             else:
                 fs.makedirs(path.rpartition("/")[0], exist_ok=True)
-                fs.pipe_file(f"{path}.part", data)
-                fs.mv(f"{path}.part", path)
+                fs.pipe_file(part := f"{path}.seesay-part", data)
+                fs.mv(part, path)
 
         try:
             self._retry(put)

@@ -12,12 +12,14 @@ import ray
 
 from seesay.cluster import Placement, connect, handling_signals, place
 from seesay.errors import SeesayError
+from seesay.models.storage import ModelFiles
 from seesay.training.board import Board
+from seesay.training.checkpoints import claim
 from seesay.training.data import prepare_data, resolved, with_steps
 from seesay.training.job import Job
 from seesay.training.lease import Lease
 from seesay.training.monitor import Monitor
-from seesay.training.output import START_FOLDER, Output, Saved
+from seesay.training.output import Output, Saved
 from seesay.training.ranks import Lost
 from seesay.training.start import checked_model
 from seesay.training.workers import NoRoom, run_workers
@@ -33,6 +35,9 @@ def train(job: Job) -> str:
     job = resolved(job)
     lease = Lease(job.output)
     with lease.held():
+        stage = job.first_stage()
+        for each in filter(None, (job, stage)):
+            claim(each.output)
         prepare_data(job)
         output = Output(job := with_steps(job), lease)
         if output.finished():
@@ -40,7 +45,6 @@ def train(job: Job) -> str:
             return output.model_url
         checkpoint = output.last_checkpoint()
         monitor = Monitor(job, checkpoint.step if checkpoint else 0)
-        stage = job.first_stage()
         aligning = stage and Output(with_steps(stage), lease)
         with monitor.serving(), connect():
             placement = place(job.workers, device=job.device)
@@ -51,8 +55,7 @@ def train(job: Job) -> str:
                 job = replace(job, start_from=aligning.model_url)
             _run_stage(output, job, monitor, placement)
         if aligning and aligning.finished():
-            aligning.remove("checkpoints")
-            aligning.remove("model")
+            aligning.remove_models()
     return output.model_url
 
 
@@ -63,12 +66,12 @@ def _run_stage(output: Output, first: Job, monitor: Monitor, placement: Placemen
         monitor.begin(output.job, checkpoint.step if checkpoint else 0)
         if checkpoint is None:
             _save_first_model(output, first)
-        output.save_job()
+        output.write_text("job.yaml", output.job.to_yaml())
         _Supervisor(output, monitor).run(placement)
     finally:
         with suppress(SeesayError):
             output.lease.check()
-            output.remove(START_FOLDER)
+            ModelFiles(output.start.url).remove()
 
 
 def _save_first_model(output: Output, job: Job) -> None:

@@ -7,18 +7,22 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
+from fsspec.implementations.local import LocalFileSystem
 from tensorboardX.proto.event_pb2 import Event, SessionLog
 from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import masked_crc32c
 
+from seesay.files import written_whole
+from seesay.training.checkpoints import METRICS_FILE
 from seesay.training.output import Output
 
 Record = dict[str, Any]
 
 TELL_EVERY_S = 0.5
-UPLOAD_EVERY_S = 30.0  # to add to a file in an object store is to write it anew
+UPLOAD_EVERY_S = 30.0  # an object store cannot add to a file, so there each is written anew
 
 
 class Journal:
@@ -26,11 +30,13 @@ class Journal:
 
     def __init__(self, output: Output, tell: Callable[[Record], None]) -> None:
         self.output, self.fs, self._tell = output, output.fs, tell
-        self._metrics = f"{output.path}/metrics.jsonl"
+        self._metrics = f"{output.path}/{METRICS_FILE}"
         self._events = f"{output.path}/tensorboard/events.out.tfevents.{time.time():.6f}.seesay"
         self._pending: list[tuple[float, Record]] = []
         self._news: Record = {}  # the latest of everything
         self._writing = threading.Lock()
+        self._local = isinstance(self.fs, LocalFileSystem)
+        self._uploaded: dict[str, bytes] = {}
 
     @contextmanager
     def after(self, step: int) -> Iterator[None]:
@@ -73,24 +79,34 @@ class Journal:
             self._tell(self._news)
             if time.monotonic() >= due_at:
                 self.flush()
-                due_at = time.monotonic() + (UPLOAD_EVERY_S if self.fs.async_impl else 0)
+                due_at = time.monotonic() + (0 if self._local else UPLOAD_EVERY_S)
             if done.wait(TELL_EVERY_S):
                 return
 
     def _rewind(self, step: int) -> None:
         self.output.lease.check()
         before = self.fs.cat_file(self._metrics) if self.fs.exists(self._metrics) else b""
-        self.fs.pipe_file(f"{self._metrics}.part", b"".join(before.splitlines(True)[:step]))
-        self.fs.mv(f"{self._metrics}.part", self._metrics)
+        self._write(self._metrics, b"".join(before.splitlines(True)[:step]))
         self.fs.makedirs(f"{self.output.path}/tensorboard", exist_ok=True)
         version = Event(wall_time=time.time(), file_version="brain.Event:2")
         start = SessionLog(status=SessionLog.START)  # TensorBoard forgets the steps from here on
         restart = Event(wall_time=time.time(), step=step + 1, session_log=start)
-        self.fs.pipe_file(self._events, _framed([version, restart]))
+        self._write(self._events, _framed([version, restart]))
+
+    def _write(self, path: str, data: bytes) -> None:
+        if self._local:
+            with written_whole(Path(path)) as part:
+                part.write_bytes(data)
+        else:
+            self.fs.pipe_file(path, data)
+            self._uploaded[path] = data
 
     def _append(self, path: str, data: bytes) -> None:
-        with self.fs.open(path, "ab") as file:
-            file.write(data)
+        if self._local:
+            with Path(path).open("ab") as file:
+                file.write(data)
+        else:
+            self._write(path, self._uploaded[path] + data)
 
 
 def _event(wall_time: float, record: Record) -> Event:

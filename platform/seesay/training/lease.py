@@ -5,6 +5,7 @@ which takes no agreement between clocks to see.
 """
 
 import os
+import re
 import socket
 import sys
 import threading
@@ -19,6 +20,7 @@ import fsspec
 from seesay.errors import SeesayError
 
 PREFIX = ".running-"
+LEASE = re.compile(re.escape(PREFIX) + "[0-9a-f]{32}")
 RENEW_EVERY_S = 2.0
 DEAD_AFTER_S = 10.0
 
@@ -68,7 +70,7 @@ class Lease:
 
     def _outlast_others(self) -> None:
         paths = self.fs.ls(self.folder, detail=False)
-        leases = [path for path in paths if path.rpartition("/")[2].startswith(PREFIX)]
+        leases = [path for path in paths if LEASE.fullmatch(path.rpartition("/")[2])]
         others = self._read([path for path in leases if path != self._file])
         if not others:
             return

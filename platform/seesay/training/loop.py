@@ -11,12 +11,13 @@ from safetensors import safe_open
 from torch import distributed
 
 from seesay.errors import SeesayError
-from seesay.models.folder import WEIGHTS_FILE, load_model, reading
+from seesay.models.folder import load_model, opened_model
+from seesay.models.storage import MOMENTS_FILE, WEIGHTS_FILE
 from seesay.training import costs
 from seesay.training.feed import Feed
 from seesay.training.journal import Journal, Record
 from seesay.training.optimizer import freeze
-from seesay.training.output import MOMENTS_FILE, Output, Saved
+from seesay.training.output import Output, Saved
 from seesay.training.step import Part, accumulated_step
 from seesay.training.validation import Validator, updated
 from seesay.training.zero import ZeroEngine
@@ -32,10 +33,11 @@ class Loop:
         self.step, self.best = start.step, start.best
         self.first = distributed.get_rank() == 0
         self.journal = Journal(output, tell)
-        with reading(start.url) as folder:
-            self.model = load_model(folder, device).train()
+        with opened_model(start.url, device) as (model, folder):
+            self.model = model.train()
             freeze(self.model, self.job.optimizer)
             self.feed = Feed(str(self.job.data), self.model, self.job)
+            output.check_unchanged("data", self.feed.shards)
             self.peak_tokens_per_s = self._peak_tokens_per_s() if self.first else None
             self.engine = ZeroEngine(self.model, self.job, device)
             if start.step:
@@ -48,6 +50,8 @@ class Loop:
                     )
         settings = self.job.validation
         self.validator = Validator(self.engine, self.job, settings) if settings else None
+        if self.validator:
+            output.check_unchanged("validation.data", self.validator.feed.shards)
         if self.validator and self.validator.settings.metric != "loss" and not start.step:
             self.validator.scores()  # a metric that the task lacks must not show only hours later
 
@@ -55,7 +59,7 @@ class Loop:
         """Train to the end and export the model; or, once any rank is `stopping`, only save."""
         batches = self.feed.batches(range(self.step, self.job.steps))
         if self.first:
-            self.output.prune(self.best)
+            self.output.prune(self.step)
         with self.journal.after(self.step) if self.first else nullcontext():
             while not self._ended():
                 started_at = time.perf_counter()
@@ -136,7 +140,7 @@ class Loop:
             self.journal.flush()
             saved = Saved(self.output.checkpoint_url(self.step), self.step, self.best)
             self.output.save(saved, self.model, weights, moments)
-            self.output.prune(self.best)
+            self.output.prune(self.step)
             self.journal.announce(last_checkpoint_timestamp_seconds=time.time())
 
     def _export(self) -> None:

@@ -5,6 +5,7 @@ the learning rate, the batch and the random numbers all follow from the step.
 """
 
 import json
+import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -13,20 +14,27 @@ from typing import Any, NamedTuple
 from torch import Tensor
 
 from seesay.errors import SeesayError
-from seesay.models.folder import CONFIG_FILE, write_model, write_tensors, writing
+from seesay.models.folder import write_model, write_tensors
 from seesay.models.protocol import DialogModel
+from seesay.models.storage import MOMENTS_FILE, RECORD_FILE, ModelFiles
 from seesay.shards import ShardSet
+from seesay.signed import write_signed
+from seesay.training.checkpoints import START_FOLDER, checkpoint_url, own_checkpoints
 from seesay.training.job import Job
 from seesay.training.lease import Lease
 from seesay.training.optimizer import OptimizerConfig
 
-VERSION = 1
-RECORD_FILE = "training.json"
-MOMENTS_FILE = "optimizer.safetensors"
-START_FOLDER = ".start"  # how the first model reaches the workers
-KEPT_CHECKPOINTS = 2  # and the best
+VERSION = 2
+KEPT_CHECKPOINTS = 2  # and the best that each of them names
 # The settings that decide the result. A run may go on with any others changed.
 DECIDING = ("model", "start_from", "align", "optimizer", "steps", "batch_size", "seed", "precision")
+# Version 1 had these by default. Its runs go on with them, though their jobs now have none.
+FIRST_CAPS = {
+    "model.caption_words": 40,
+    "model.question_words": 20,
+    "model.answer_words": 20,
+    "model.max_sentence_tokens": 256,
+}
 
 
 class Best(NamedTuple):
@@ -49,6 +57,7 @@ class Output:
         self.path = lease.folder + job.output.removeprefix(lease.url)  # a stage's lies below
         self.model_url = f"{job.output}/model"
         self.start = Saved(f"{job.output}/{START_FOLDER}", 0)
+        self._intact: dict[str, bool] = {}
         self._settings = _deciding(job) | {"data": ShardSet(str(job.data)).fingerprint}
         if validation := job.validation:
             self._settings |= {
@@ -59,21 +68,41 @@ class Output:
             }
 
     def finished(self) -> bool:
-        has_model = self.fs.exists(f"{self.path}/model/{CONFIG_FILE}")
-        return has_model and self._fitting("model")["settings"]["steps"] == self.job.steps
+        model = ModelFiles(self.model_url)
+        return model.is_complete() and self._fitting(model)["settings"]["steps"] == self.job.steps
 
     def last_checkpoint(self) -> Saved | None:
-        if not (names := self._checkpoints()):
+        """The newest that is intact."""
+        complete = [
+            files for files in own_checkpoints(self.job.output).values() if files.is_complete()
+        ]
+        if not complete:
             return None
-        record = self._fitting(names[-1])
+        if (files := next(filter(self._is_intact, reversed(complete)), None)) is None:
+            raise SeesayError(
+                f"every checkpoint in {self.job.output} is damaged: restore one, or choose "
+                "another output"
+            )
+        record = self._fitting(files)
         best = Best(**record["best"]) if record.get("best") else None
-        return Saved(f"{self.job.output}/{names[-1]}", record["step"], best)
+        if best and not self._is_intact(ModelFiles(url := self.checkpoint_url(best.step))):
+            raise SeesayError(
+                f"{url} was the run's best model, and is lost: restore it, or train into another "
+                f"output with start_from={files.url}"
+            )
+        return Saved(str(files.url), record["step"], best)
 
     def checkpoint_url(self, step: int) -> str:
-        return f"{self.job.output}/{_name(step)}"
+        return checkpoint_url(self.job.output, step)
 
-    def save_job(self) -> None:
-        self.fs.write_text(f"{self.path}/job.yaml", self.job.to_yaml())
+    def check_unchanged(self, key: str, shards: ShardSet) -> None:
+        """`key` is data or validation.data, which new workers open anew."""
+        if shards.fingerprint != self._settings[key]:
+            raise SeesayError(f"{shards.url} holds other dialogs than when the run began")
+
+    def write_text(self, name: str, text: str) -> str:
+        """Gives its URL."""
+        return f"{self.job.output}/{write_signed(self.fs, self.path, name, text, 'seesay train')}"
 
     def save(
         self,
@@ -82,7 +111,7 @@ class Output:
         weights: Mapping[str, Tensor],
         moments: Mapping[str, Tensor] | None = None,
     ) -> None:
-        with writing(saved.url) as folder:
+        with ModelFiles(saved.url).writing() as folder:
             write_model(model, weights, folder)
             if moments:
                 write_tensors(moments, folder / MOMENTS_FILE)
@@ -91,32 +120,37 @@ class Output:
             (folder / RECORD_FILE).write_text(json.dumps(record, indent=2) + "\n")
             self.lease.check()
 
-    def prune(self, best: Best | None) -> None:
-        """Remove old checkpoints, and those that a killed run left half written."""
-        kept = self._checkpoints()[-KEPT_CHECKPOINTS:] + ([_name(best.step)] if best else [])
-        for name in self._list_checkpoints():
-            if name not in kept:
-                self.remove(f"{name}/{CONFIG_FILE}")  # so that half a folder never looks whole
-                self.remove(name)
+    def prune(self, step: int) -> None:
+        """Remove the checkpoints that `step` has outdated, and those left half written."""
+        checkpoints = own_checkpoints(self.job.output)
+        whole = [n for n, files in checkpoints.items() if files.is_complete()]
+        kept = [n for n in whole if n <= step][-KEPT_CHECKPOINTS:]
+        bests = (checkpoints[n].read_json(RECORD_FILE).get("best") for n in kept)
+        kept += [best["step"] for best in list(bests) if best] + [n for n in whole if n > step]
+        self._remove([files for n, files in checkpoints.items() if n not in kept])
 
-    def remove(self, name: str) -> None:
-        with suppress(FileNotFoundError):
-            self.fs.rm(f"{self.path}/{name}", recursive=True)
+    def remove_models(self) -> None:
+        """Of a first stage, once the job is done. Its records stay."""
+        self._remove([*own_checkpoints(self.job.output).values(), ModelFiles(self.model_url)])
 
-    def _list_checkpoints(self) -> list[str]:
-        folder = f"{self.path}/checkpoints"
-        paths = self.fs.ls(folder, detail=False) if self.fs.exists(folder) else []
-        names = sorted(path.rstrip("/").rpartition("/")[2] for path in paths)
-        return [f"checkpoints/{name}" for name in names if name.startswith(("step-", ".partial-"))]
+    def _remove(self, folders: list[ModelFiles]) -> None:
+        for files in folders:
+            with suppress(SeesayError):  # another job's stays
+                self._fitting(files)
+                files.remove()
 
-    def _checkpoints(self) -> list[str]:
-        """The complete ones, oldest first."""
-        names = self._list_checkpoints()
-        return [name for name in names if self.fs.exists(f"{self.path}/{name}/{CONFIG_FILE}")]
+    def _is_intact(self, files: ModelFiles) -> bool:
+        """Each is read once: a checkpoint takes gigabytes."""
+        if (key := f"{files.url} {files.listed()}") not in self._intact:
+            damage = files.damage()
+            if damage and files.is_complete():
+                print(f"{files.url} is damaged, and is passed over: {damage}", file=sys.stderr)
+            self._intact[key] = not damage
+        return self._intact[key]
 
-    def _fitting(self, name: str) -> dict[str, Any]:
-        """The record of what is saved under `name`, unless another job saved it."""
-        url = f"{self.job.output}/{name}"
+    def _fitting(self, files: ModelFiles) -> dict[str, Any]:
+        """The record of what is saved there, unless another job saved it."""
+        url, record = files.url, files.read_json(RECORD_FILE)
         # What an older release had no setting for, it did as that setting's default does.
         plain = replace(
             self.job,
@@ -126,12 +160,14 @@ class Output:
             align=None,
         )
         try:
-            record = json.loads(self.fs.cat_file(f"{self.path}/{name}/{RECORD_FILE}"))
             if record["version"] > VERSION:
                 raise SeesayError(f"{url}: a newer seesay wrote this; upgrade seesay to go on")
             saved = _deciding(plain) | record["settings"]
             saved["steps"] = max(saved["steps"], self.job.steps)  # a run may be made longer
-        except (FileNotFoundError, ValueError, LookupError, TypeError) as error:
+            for key, cap in FIRST_CAPS.items() if record["version"] == 1 else ():
+                if (saved.get(key), self._settings.get(key)) == (cap, None):
+                    saved[key] = None
+        except (LookupError, TypeError) as error:
             raise SeesayError(
                 f"{url} has no readable {RECORD_FILE}: choose another output, or remove it"
             ) from error
@@ -142,10 +178,6 @@ class Output:
                     f"{url} was trained with {change}: change that back, or choose another output"
                 )
         return record
-
-
-def _name(step: int) -> str:
-    return f"checkpoints/step-{step:09d}"
 
 
 def _deciding(job: Job) -> dict[str, Any]:

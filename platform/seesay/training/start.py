@@ -6,11 +6,12 @@ from dataclasses import asdict
 import torch
 
 from seesay.errors import SeesayError
-from seesay.models.folder import MODELS, check_features, load_model, read_config, reading
+from seesay.models.folder import MODELS, check_features, opened_model, read_config
 from seesay.models.protocol import DialogModel
 from seesay.shards import ShardSet
 from seesay.training.job import Job
 from seesay.training.optimizer import freeze
+from seesay.training.texts import check_held_out, fit_to_lengths
 
 
 def first_model(job: Job, shards: ShardSet) -> DialogModel:
@@ -20,8 +21,7 @@ def first_model(job: Job, shards: ShardSet) -> DialogModel:
         return MODELS[job.model_name].create(job.model, shards)
     if (name := read_config(job.start_from)["model"]) != job.model_name:
         raise SeesayError(f"start_from: {job.start_from} holds {name}, not {job.model_name}")
-    with reading(job.start_from) as folder:
-        earlier = load_model(folder, "cpu")
+    with opened_model(job.start_from, "cpu") as (earlier, folder):
         model = type(earlier).restore(job.model, {**shards.features, **earlier.features}, folder)
     try:
         model.load_state_dict(earlier.state_dict())
@@ -33,6 +33,7 @@ def first_model(job: Job, shards: ShardSet) -> DialogModel:
             f"they were trained with {changes}"
         ) from error
     check_features(model, shards.features)
+    model.longest_answer = earlier.longest_answer
     return model
 
 
@@ -42,10 +43,13 @@ def checked_model(job: Job) -> DialogModel:
     model = first_model(job, training)
     freeze(model, job.optimizer)
     next(learnable(training, model))
+    fit_to_lengths(model, training)
     if job.validation:
         held_out = ShardSet(str(job.validation.data))
         check_features(model, held_out.features)
         next(learnable(held_out, model))
+        fit_to_lengths(model, held_out)
+        check_held_out(training, held_out)
     return model
 
 

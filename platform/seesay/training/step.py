@@ -1,9 +1,9 @@
 """One training step. It needs neither Ray nor DeepSpeed, so that it can be timed without them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, distributed
@@ -74,10 +74,21 @@ def sum_over_ranks(engine: Engine, values: Tensor) -> Tensor:
 def checkpoint_activations(model: DialogModel) -> None:
     """Have each layer keep only its inputs, and run again in the backward pass."""
     for layer in model.layers():
+        layer.forward = partial(_checkpointed, model, layer.forward)
+
+
+def _checkpointed(
+    model: DialogModel, forward: Callable[..., Any], *args: Any, **kwargs: Any
+) -> Any:
+    return checkpoint(
+        lambda _, *inputs: forward(*inputs, **kwargs),
+        # PyTorch replays a GPU's random numbers only if a tensor on it is among the arguments.
+        torch.empty(0, device=model.device),
+        *args,
+        use_reentrant=False,
         # ZeRO-3 empties a frozen weight after its use, which the check takes for a difference.
-        layer.forward = partial(
-            checkpoint, layer.forward, use_reentrant=False, determinism_check="none"
-        )
+        determinism_check="none",
+    )
 
 
 class PlainEngine:

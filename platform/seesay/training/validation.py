@@ -94,4 +94,4 @@ def updated(
         return Best(step, value)
     # A small set's best is mostly luck, and would cut training short at random.
     as_good = rule.keep == "latest" and interval[0] <= best.value <= interval[1]
-    return Best(step if as_good else best.step, best.value, best.waited + 1)
+    return Best(step, best.value) if as_good else best._replace(waited=best.waited + 1)

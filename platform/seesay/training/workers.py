@@ -29,7 +29,7 @@ RAY_TRAIN_ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # how soon the end of a run is noticed
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",  # one more process: the first worker watches
 }
-RAY_TRAIN_FOLDER = ".ray"
+RAY_TRAIN_FOLDER = ".seesay-ray"
 RESERVED_CORES = 0.01  # so that CPU workers fit on whichever nodes are left
 
 
@@ -75,7 +75,7 @@ def run_workers(output: Output, start: Saved, placement: Placement, board: Board
             raise Lost(str(error.controller_failure).strip().partition("\n")[0]) from error
         finally:
             with suppress(OSError):
-                output.remove(RAY_TRAIN_FOLDER)
+                output.fs.rm(f"{output.path}/{RAY_TRAIN_FOLDER}", recursive=True)
 
 
 def _not_shared(url: str) -> SeesayError:
@@ -109,10 +109,10 @@ def _work(output: Output, start: Saved, threads: int, board: Board) -> None:
         raise (Lost(str(error)) if error.__cause__ else error) from None
     except Exception as error:
         log = f"error-worker-{ray.train.get_context().get_world_rank()}.txt"
-        with suppress(OSError):
-            output.fs.write_text(f"{output.path}/{log}", traceback.format_exc(), encoding="utf-8")
+        with suppress(OSError, SeesayError):
+            log = output.write_text(log, traceback.format_exc())
         cause = f"{type(error).__name__}: {error}".splitlines()[0]
-        raise Lost(f"{cause} (see {output.job.output}/{log})") from None
+        raise Lost(f"{cause} (see {log})") from None
     distributed.destroy_process_group()
 
 

@@ -15,6 +15,7 @@ from seesay.lfs import refuse_pointer
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
 MAX_PIXELS = 80_000_000
+MAX_SIDE = 65_535  # as in a JPEG. Scaling takes memory by the side, however thin the picture
 FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "AVIF", "HEIF", "PPM")
 DECODING_THREADS = min(8, os.cpu_count() or 1)  # Pillow decodes without the GIL
 OVERSAMPLING = 3  # with so many pixels to spare each way, scaling twice is like scaling once
@@ -43,7 +44,9 @@ def read_image(source: ImageSource, for_side: int | None = None) -> Image.Image:
                 image.draft(None, (OVERSAMPLING * for_side,) * 2)
             return _as_seen(image)
     except Image.DecompressionBombError as error:
-        raise SeesayError(f"{name} has over {MAX_PIXELS:,} pixels: scale it down") from error
+        raise SeesayError(
+            f"{name} has over {MAX_PIXELS:,} pixels, or {MAX_SIDE:,} a side: scale it down"
+        ) from error
     except Image.UnidentifiedImageError as error:
         raise SeesayError(f"{name} is not a picture in {', '.join(FORMATS)} format") from error
     except SeesayError:
@@ -54,7 +57,7 @@ def read_image(source: ImageSource, for_side: int | None = None) -> Image.Image:
 
 
 def _checked(image: Image.Image) -> Image.Image:
-    if image.width * image.height > MAX_PIXELS:
+    if image.width * image.height > MAX_PIXELS or max(image.size) > MAX_SIDE:
         raise Image.DecompressionBombError
     if not image.width or not image.height:
         raise ValueError("it has no pixels")

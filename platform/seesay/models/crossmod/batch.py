@@ -98,10 +98,10 @@ class Collator:
     vocabulary: Vocabulary
     grid: tuple[int, int] | None  # None for albums
 
-    def scripts(self, prompts: Sequence[Prompt]) -> list[Script]:
+    def scripts(self, prompts: Sequence[Prompt], cap: int | None = None) -> list[Script]:
         dialogs, _ = distinct((prompt.dialog for prompt in prompts), id)
         texts = chain.from_iterable(map(sentences_of, dialogs))
-        tokens = Sentences(self.vocabulary, self.config.max_sentence_tokens, texts)
+        tokens = Sentences(self.vocabulary, cap, texts)
         return [Script(prompt, tokens, self.config) for prompt in prompts]
 
     def inputs(self, scripts: Sequence[Script]) -> tuple[Inputs, Tensor]:
@@ -120,7 +120,7 @@ class Collator:
         return Inputs(words, _with_queries(prompt, word_of), blocks), owners
 
     def training_batch(self, prompts: Sequence[Prompt]) -> TrainingBatch:
-        scripts, marks = self.scripts(prompts), self.vocabulary
+        scripts, marks = self.scripts(prompts, self.config.max_sentence_tokens), self.vocabulary
         inputs, token_owners = self.inputs(scripts)
         if self.config.objective == "relevance":
             turns = [prompt.turn for prompt in prompts]
@@ -132,8 +132,12 @@ class Collator:
             choices, place = _used(inputs.words, labels)
             owners = torch.repeat_interleave(torch.tensor([len(target) for target in targets]))
             return AlignmentBatch(inputs, place[labels], owners, choices)
-        answers, owners = pack([[marks.start, *target] for target in targets], causal=True)
-        labels = concatenate([[*target, marks.end] for target in targets])
+        # An answer that is cut has no end token, or the model would learn to stop there.
+        targets = [
+            t if s.is_cut else [*t, marks.end] for s, t in zip(scripts, targets, strict=True)
+        ]
+        answers, owners = pack([[marks.start, *target[:-1]] for target in targets], causal=True)
+        labels = concatenate(targets)
         sees_prompt = Adjacency.from_segments(owners, token_owners)
         return AnswerBatch(inputs, labels, owners, answers, sees_prompt)
 
@@ -141,7 +145,7 @@ class Collator:
         self, options: Sequence[Sequence[str]], leads: Sequence[list[int]]
     ) -> Candidates:
         """Each prompt's options, whole, behind the tokens that lead its answer."""
-        tokens, end = self.vocabulary.encode(chain(*options)), self.vocabulary.end
+        tokens, end = Sentences(self.vocabulary, None, chain(*options)), self.vocabulary.end
         pairs = zip(leads, options, strict=True)
         return [[[*lead, *tokens[text], end] for text in texts] for lead, texts in pairs]
 

@@ -26,7 +26,11 @@ class CrossModConfig(ModelConfig):
     align: bool = False  # beyond the paper: a first stage, which trains the blocks without T5
     t5_history_turns: int | None = None  # T5 reads only so many earlier turns; the blocks read all
     max_history_tokens: int = 512  # the oldest turns are left out beyond this
-    max_sentence_tokens: int = 256  # a caption, question or training answer is cut here
+    max_sentence_tokens: int | None = None  # training cuts a caption, question or answer here
+
+    @property
+    def caps(self) -> dict[str, int | None]:
+        return dict.fromkeys(super().caps, self.max_sentence_tokens)
 
     @property
     def two_steps(self) -> bool:

@@ -80,7 +80,8 @@ class CrossMod(DialogModel):
         _check_protocol(config, sample)
         source, tokenizer = pretrained.download(config.t5)
         texts = chain.from_iterable(map(sentences_of, corpus.texts()))
-        vocabulary = Vocabulary.adapt(tokenizer, texts)
+        answers = (turn.answer or "" for dialog in corpus.texts() for turn in dialog.turns)
+        vocabulary = Vocabulary.adapt(tokenizer, texts, answers)
         t5 = pretrained.convert(source, config.dropout, min_vocabulary=len(vocabulary))
         model = cls(config, corpus.features, t5, vocabulary)
         if model.features:
@@ -163,6 +164,13 @@ class CrossMod(DialogModel):
         call = read_call(tokens[:end], marks, aliases_of(prompt, marks))
         answer = None if self.config.two_steps else marks.decode(tokens[end:])
         return replace(turn, answer=answer, call=call)
+
+    def count_tokens(self, texts: Sequence[str]) -> list[int]:
+        tokens = self.vocabulary.encode(texts)
+        return [len(tokens[text]) for text in texts]
+
+    def unknown_words(self, text: str) -> list[str]:
+        return self.vocabulary.unknown_words(text)
 
     def prompt_tokens(self, prompt: Prompt) -> int:
         return len(self.collator.scripts([prompt])[0].for_t5())

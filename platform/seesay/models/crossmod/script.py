@@ -65,6 +65,12 @@ class Script:
             return self.calls.call(self.prompt.turn.call)
         return self.before_answer(with_call=True) + self.tokens[self.prompt.turn.answer or ""]
 
+    @property
+    def is_cut(self) -> bool:
+        """Whether `target` stops before the answer does."""
+        only_the_call = self.config.two_steps and not self.prompt.after_call
+        return not only_the_call and self.prompt.turn.answer in self.tokens.cut
+
     def _past(self) -> list[list[int]]:
         """The latest earlier turns that fit, oldest first."""
         tokens, marks, room = self.tokens, self.marks, self.config.max_history_tokens

@@ -3,7 +3,7 @@
 B dialogs, R rounds asked of each, N rounds in all, T history sentences.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import Any
@@ -18,7 +18,8 @@ from seesay.errors import SeesayError
 from seesay.models.packing import Movable, concatenate, distinct
 from seesay.models.raanet.config import RaaNetConfig
 from seesay.models.raanet.lstm import Forest, grow
-from seesay.models.raanet.vocabulary import END, START, Sentence, Vocabulary, split
+from seesay.models.raanet.vocabulary import END, START, Sentence, Vocabulary
+from seesay.models.settings import refuse_if_long
 
 
 @dataclass(frozen=True)
@@ -86,20 +87,44 @@ def refuse_album(dialog: Dialog) -> None:
         )
 
 
-def sentences_up_to(prompt: Prompt, config: RaaNetConfig) -> tuple[list[Sentence], list[Sentence]]:
+@dataclass(frozen=True)
+class Splitter:
+    """Texts as sentences: cut at `caps` in training, and otherwise whole."""
+
+    vocabulary: Vocabulary
+    caps: Mapping[str, int | None]
+
+    def __call__(self, text: str, role: str) -> Sentence:
+        words = self.vocabulary.split(text)[: self.caps.get(role)]
+        refuse_if_long(text, len(words))
+        return words
+
+    def targets(self, answer: str) -> list[int]:
+        """An answer that is cut has no end token, or the model would learn to stop there."""
+        tokens, cap = self.vocabulary.spell(answer), self.caps.get("answer")
+        refuse_if_long(answer, len(tokens[:cap]))
+        return tokens[:cap] if cap and len(tokens) > cap else [*tokens, END]
+
+
+def sentences_up_to(
+    prompt: Prompt, config: RaaNetConfig, split: Splitter
+) -> tuple[list[Sentence], list[Sentence]]:
     """The questions so far, the prompt's own among them, and the history that it reads."""
     turns = prompt.dialog.turns[: prompt.round + 1]
-    questions = [split(turn.question, config.question_words) for turn in turns]
+    questions = [split(turn.question, "question") for turn in turns]
     if config.reads == "question":
         return questions, []
-    history = [split(prompt.dialog.caption, config.caption_words)]
+    history = [split(prompt.dialog.caption, "caption")]
     for question, turn in zip(questions, turns[:-1], strict=False):
-        history.append(question + split(turn.answer or "", config.answer_words))
+        history.append(question + split(turn.answer or "", "answer"))
     return questions, history
 
 
 def pack_rounds(
-    prompts: Sequence[Prompt], config: RaaNetConfig, pack: Callable[[list[Sentence]], Any]
+    prompts: Sequence[Prompt],
+    config: RaaNetConfig,
+    split: Splitter,
+    pack: Callable[[list[Sentence]], Any],
 ) -> Rounds:
     rows: dict[int, int] = {}  # by identity: requests may well share an id
     dialogs: list[Dialog] = []
@@ -116,7 +141,7 @@ def pack_rounds(
 
     questions, histories = [], []
     for dialog, asked in zip(dialogs, numbers, strict=True):
-        so_far, history = sentences_up_to(Prompt(dialog, max(asked)), config)
+        so_far, history = sentences_up_to(Prompt(dialog, max(asked)), config, split)
         questions.append([so_far[number] for number in asked])
         histories.append(history)
 
@@ -143,18 +168,17 @@ def pack_sentences(sentences: Sequence[Sentence], vocabulary: Vocabulary) -> For
     return grow([vocabulary.encode(sentence) or [END] for sentence in sentences])
 
 
-def pack_options(texts: Sequence[Sequence[str]], vocabulary: Vocabulary, max_words: int) -> Options:
+def pack_options(texts: Sequence[Sequence[str]], split: Splitter) -> Options:
     options, index = distinct(chain(*texts), str)
-    forest = pack_sentences([split(text, max_words) for text in options], vocabulary)
+    forest = pack_sentences([split(text, "answer") for text in options], split.vocabulary)
     prompts = torch.repeat_interleave(torch.tensor([len(row) for row in texts]))
     return Options(forest, concatenate([index]), prompts)
 
 
-def pack_answers(texts: Sequence[Sequence[str]], vocabulary: Vocabulary, max_words: int) -> Answers:
-    answers = [vocabulary.encode(split(text, max_words)) for row in texts for text in row]
+def pack_answers(texts: Sequence[Sequence[str]], split: Splitter) -> Answers:
+    targets = [split.targets(text) for row in texts for text in row]
     roots = [prompt for prompt, row in enumerate(texts) for _ in row]
-    forest = grow([[START, *words] for words in answers], roots)
-    return Answers(forest, concatenate([[*words, END] for words in answers]))
+    return Answers(grow([[START, *each[:-1]] for each in targets], roots), concatenate(targets))
 
 
 def _regions(dialogs: Sequence[Dialog], feature: str) -> Regions:

@@ -18,9 +18,9 @@ class RaaNetConfig(ModelConfig):
     tracker: bool = False  # beyond the paper: the first stage remembers where it looked
 
     min_word_count: int = 5
-    caption_words: int = 40
-    question_words: int = 20
-    answer_words: int = 20
+    caption_words: int | None = None  # training cuts here. The paper has 40, 20 and 20
+    question_words: int | None = None
+    answer_words: int | None = None
     glove: str | None = None  # a text file of word vectors, read only when a model is created
     bert: str | None = None  # a name on the model hub, or a folder: it reads question and history
 
@@ -35,7 +35,7 @@ class RaaNetConfig(ModelConfig):
     def __post_init__(self) -> None:
         for field in fields(self):
             value = getattr(self, field.name)
-            if field.type is int and value < 1:
+            if field.type in (int, int | None) and value is not None and value < 1:
                 raise ValueError(f"{field.name} must be at least 1, not {value}")
             if field.type is float and not 0 <= value < 1:
                 raise ValueError(f"{field.name} must be from 0 to below 1, not {value}")
@@ -52,6 +52,10 @@ class RaaNetConfig(ModelConfig):
                 "history_average and history_attention are both off: "
                 "for no history, set reads=question"
             )
+
+    @property
+    def caps(self) -> dict[str, int | None]:
+        return {role: getattr(self, f"{role}_words") for role in super().caps}
 
     @property
     def views(self) -> dict[str, str]:

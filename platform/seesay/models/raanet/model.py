@@ -1,6 +1,5 @@
 """RAA-Net: the encoder, and a decoder that either writes answers or only scores them."""
 
-import json
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -13,11 +12,11 @@ from seesay.dialog import Dialog, FeatureSpec, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.models.protocol import Corpus, DialogModel, Explanation, Look
 from seesay.models.raanet import batch as packing
-from seesay.models.raanet.batch import Answers, Options, RaaNetBatch, Rounds
+from seesay.models.raanet.batch import Answers, Options, RaaNetBatch, Rounds, Splitter
 from seesay.models.raanet.bert import Bert
 from seesay.models.raanet.config import RaaNetConfig
 from seesay.models.raanet.decoder import LstmDecoder
-from seesay.models.raanet.encoder import Encoder
+from seesay.models.raanet.encoder import Encoded, Encoder
 from seesay.models.raanet.glove import glove_embedding
 from seesay.models.raanet.initialize import favour_tracker, initialize
 from seesay.models.raanet.lstm import PrefixLstm, rows
@@ -43,6 +42,7 @@ class RaaNet(DialogModel):
         super().__init__()
         self.config, self.vocabulary = config, vocabulary
         self.features = _features_read(config, features)
+        self._cut, self._whole = Splitter(vocabulary, config.caps), Splitter(vocabulary, {})
         self.embedding = nn.Embedding(len(vocabulary), config.word_width)
         self.encoder = Encoder(config, self.features, bert)
         self.answer_lstm = PrefixLstm(config.word_width, config.width)
@@ -54,8 +54,8 @@ class RaaNet(DialogModel):
         sample = [_checked(config, dialog) for dialog in corpus.sample(SAMPLE_DIALOGS)]
         features = _features_read(config, corpus.features)  # refused before the long pass
         dialogs = (_checked(config, dialog) for dialog in corpus.texts())
-        vocabulary = Vocabulary.fit(dialogs, config.min_word_count)
-        bert = Bert.download(config.bert) if config.bert else None
+        vocabulary = Vocabulary.fit(dialogs, config.min_word_count, config.decoder == "generative")
+        bert = Bert.download(config.bert, vocabulary.plain_words) if config.bert else None
         model = cls(config, features, vocabulary, bert)
         initialize(model)
         if config.tracker:
@@ -71,11 +71,11 @@ class RaaNet(DialogModel):
     def restore(
         cls, config: RaaNetConfig, features: Mapping[str, FeatureSpec], folder: Path
     ) -> Self:
-        vocabulary = Vocabulary(json.loads((folder / VOCABULARY_FILE).read_bytes()))
+        vocabulary = Vocabulary.from_json((folder / VOCABULARY_FILE).read_bytes())
         return cls(config, features, vocabulary, Bert.restore(folder) if config.bert else None)
 
     def save_assets(self, folder: Path) -> None:
-        (folder / VOCABULARY_FILE).write_text(json.dumps(self.vocabulary.words, indent=0))
+        (folder / VOCABULARY_FILE).write_text(self.vocabulary.to_json())
         if self.encoder.bert:
             self.encoder.bert.save_assets(folder)
 
@@ -90,7 +90,8 @@ class RaaNet(DialogModel):
         else:  # the N-pair loss is the cross-entropy of the one right option
             places = [torch.arange(len(t.options)) == t.options.index(t.answer) for t in turns]
             shares = torch.cat(places).float()
-        rounds, candidates = self._pack_rounds(prompts), self._pack_candidates(texts)
+        rounds = self._pack_rounds(prompts, self._cut)
+        candidates = self._pack_candidates(texts, self._cut)
         counts, words = [len(row) for row in texts], len(candidates.forest.paths)
         targets = words if shares is None else len(turns)
         return RaaNetBatch(rounds, candidates, counts, shares, targets, rounds.words + words)
@@ -102,13 +103,13 @@ class RaaNet(DialogModel):
         return relevance_loss(scores.split(batch.counts), batch.shares.split(batch.counts))
 
     def encode(self, prompts: Sequence[Prompt]) -> Tensor:
-        return self.encoder(self._pack_rounds(prompts).to(self.device), self.embedding).joint
+        return self._encode(prompts).joint
 
     def score(self, encoded: Tensor, options: Sequence[Sequence[str]]) -> list[Tensor]:
         size, scores = PROMPTS_AT_ONCE if self.writes else len(options), []
         for start in range(0, len(options), size):
-            candidates = self._pack_candidates(options[start : start + size]).to(self.device)
-            scores.append(self._scores(encoded[start : start + size], candidates))
+            candidates = self._pack_candidates(options[start : start + size], self._whole)
+            scores.append(self._scores(encoded[start : start + size], candidates.to(self.device)))
         return list(torch.cat(scores).split([len(row) for row in options]))
 
     @property
@@ -126,13 +127,21 @@ class RaaNet(DialogModel):
     def read(self, prompt: Prompt, tokens: Sequence[int]) -> Turn:
         return Turn(prompt.turn.question, self.vocabulary.decode(tokens))
 
+    def count_tokens(self, texts: Sequence[str]) -> list[int]:
+        return [len(self.vocabulary.split(text)) for text in texts]
+
+    def unknown_words(self, text: str) -> list[str]:
+        unknown = [word for word in self.vocabulary.split(text) if word not in self.vocabulary]
+        bert = self.encoder.bert
+        return [word for word in unknown if not (bert and bert.knows(word))]
+
     def prompt_tokens(self, prompt: Prompt) -> int:
-        questions, history = packing.sentences_up_to(prompt, self.config)
+        questions, history = packing.sentences_up_to(prompt, self.config, self._whole)
         return sum(map(len, [questions[-1], *history]))
 
     @torch.no_grad()
     def explain(self, prompt: Prompt) -> Explanation:
-        encoded = self.encoder(self._pack_rounds([prompt]).to(self.device), self.embedding)
+        encoded = self._encode([prompt])
         looks = [
             Look(f"{view} {stage}", self.config.views[view], _adding_up(weights))
             for (view, stage), weights in encoded.looks.items()
@@ -142,14 +151,19 @@ class RaaNet(DialogModel):
     def layers(self) -> Iterable[nn.Module]:
         return self.encoder, self.answer_lstm
 
-    def _pack_rounds(self, prompts: Sequence[Prompt]) -> Rounds:
+    def _encode(self, prompts: Sequence[Prompt]) -> Encoded:
+        return self.encoder(self._pack_rounds(prompts, self._whole).to(self.device), self.embedding)
+
+    def _pack_rounds(self, prompts: Sequence[Prompt], split: Splitter) -> Rounds:
         bert = self.encoder.bert
         pack = bert.pack if bert else partial(packing.pack_sentences, vocabulary=self.vocabulary)
-        return packing.pack_rounds(prompts, self.config, pack)
+        return packing.pack_rounds(prompts, self.config, split, pack)
 
-    def _pack_candidates(self, texts: Sequence[Sequence[str]]) -> Options | Answers:
+    def _pack_candidates(
+        self, texts: Sequence[Sequence[str]], split: Splitter
+    ) -> Options | Answers:
         pack = packing.pack_answers if self.writes else packing.pack_options
-        return pack(texts, self.vocabulary, self.config.answer_words)
+        return pack(texts, split)
 
     def _scores(self, joint: Tensor, candidates: Options | Answers) -> Tensor:
         """In fp32: of an option, its product with e_t; of an answer, its log-likelihood."""

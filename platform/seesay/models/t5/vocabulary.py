@@ -11,9 +11,11 @@ from tokenizers import Tokenizer
 
 from seesay.album import MOST_MEMORIES
 from seesay.errors import SeesayError
+from seesay.models.settings import refuse_if_long
 
 # The tokenizer never sees a plain space, so no text spells a piece that starts with one.
 UNTYPEABLE = " "
+PRIVATE_USE = 0xF0000  # characters that the tokenizer leaves alone
 
 
 class Vocabulary:
@@ -26,8 +28,13 @@ class Vocabulary:
         self.slot, self.value, self.request = map(self._sentinel, (5, 6, 7))
 
     @classmethod
-    def adapt(cls, pretrained: Tokenizer, texts: Iterable[str] = ()) -> Self:
-        """Hide the special tokens from text, and add the characters of `texts` that it lacks."""
+    def adapt(
+        cls, pretrained: Tokenizer, texts: Iterable[str] = (), answers: Iterable[str] = ()
+    ) -> Self:
+        """Hide the special tokens from text, and add the characters of `texts` that it lacks.
+
+        Those of `answers` come back as they are, where T5's own would make "m²" "m2".
+        """
         spec = json.loads(pretrained.to_str())
         pieces = spec["model"]["vocab"]  # [piece, log-probability]
         for special in spec["added_tokens"]:
@@ -40,6 +47,15 @@ class Vocabulary:
         unknown = set(filter(str.isprintable, characters)) - {" ", *(piece for piece, _ in pieces)}
         rarest = min(score for _, score in pieces)
         pieces += [[character, rarest] for character in sorted(unknown)]
+        written = sorted({character for answer in answers for character in answer} - {" ", "\r"})
+        changed = [c for c in written if normalize(c) != c or not c.isprintable()]
+        if stand_ins := {c: chr(PRIVATE_USE + n) for n, c in enumerate(changed)}:
+            pieces += [[stand_in, rarest] for stand_in in stand_ins.values()]
+            hide = [_replacing(*pair) for pair in stand_ins.items()]
+            show = [_replacing(*pair[::-1]) for pair in stand_ins.items()]
+            steps = filter(None, [*hide, spec["normalizer"]])
+            spec["normalizer"] = {"type": "Sequence", "normalizers": list(steps)}
+            spec["decoder"] = {"type": "Sequence", "decoders": [spec["decoder"], *show]}
 
         spec |= {"added_tokens": [], "post_processor": None, "truncation": None, "padding": None}
         return cls(Tokenizer.from_str(json.dumps(spec)))
@@ -52,6 +68,11 @@ class Vocabulary:
         distinct = list(dict.fromkeys(texts))
         encodings = self.tokenizer.encode_batch_fast([text.strip() for text in distinct])
         return {text: encoding.ids for text, encoding in zip(distinct, encodings, strict=True)}
+
+    def unknown_words(self, text: str) -> list[str]:
+        encoding, unknown = self.tokenizer.encode(text), self._special("<unk>")
+        spans = zip(encoding.ids, encoding.offsets, strict=True)
+        return [text[start:stop].strip() for token, (start, stop) in spans if token == unknown]
 
     def decode(self, tokens: Sequence[int]) -> str:
         pieces = map(self.tokenizer.id_to_token, tokens)  # None for the embedding's spare rows
@@ -74,11 +95,16 @@ class Vocabulary:
         return token
 
 
-class Sentences(dict[str, list[int]]):
-    """The tokens of any text, cut at `limit`. The `expected` ones are encoded in one batch."""
+def _replacing(old: str, new: str) -> dict[str, object]:
+    return {"type": "Replace", "pattern": {"String": old}, "content": new}
 
-    def __init__(self, vocabulary: Vocabulary, limit: int, expected: Iterable[str]) -> None:
-        self.vocabulary, self.limit = vocabulary, limit
+
+class Sentences(dict[str, list[int]]):
+    """The tokens of any text, cut at `cap`. The `expected` ones are encoded in one batch."""
+
+    def __init__(self, vocabulary: Vocabulary, cap: int | None, expected: Iterable[str]) -> None:
+        self.vocabulary, self.cap = vocabulary, cap
+        self.cut: set[str] = set()
         self._add(expected)
 
     def __missing__(self, text: str) -> list[int]:
@@ -86,6 +112,8 @@ class Sentences(dict[str, list[int]]):
         return self[text]
 
     def _add(self, texts: Iterable[str]) -> None:
-        self.update(
-            (text, ids[: self.limit]) for text, ids in self.vocabulary.encode(texts).items()
-        )
+        for text, tokens in self.vocabulary.encode(texts).items():
+            self[text] = tokens[: self.cap]
+            refuse_if_long(text, len(self[text]))
+            if len(self[text]) < len(tokens):
+                self.cut.add(text)

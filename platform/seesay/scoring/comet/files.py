@@ -114,6 +114,13 @@ def _format_replies(dialog: Dialog, given: Predictions) -> Records:
 
 
 FILES = {
-    "dst": FileFormat(holds_ranks=False, entries=_format_calls, key="dialogue_data"),
-    "responses": FileFormat(holds_ranks=False, entries=_format_replies),
+    "dst": FileFormat(
+        holds_ranks=False,
+        entries=_format_calls,
+        start=r'\{"dialogue_idx":\d+,"dialogue":\[\{"turn_idx":0',
+        key="dialogue_data",
+    ),
+    "responses": FileFormat(
+        holds_ranks=False, entries=_format_replies, start=r'\{"dialog_id":\d+,"predictions":\['
+    ),
 }
