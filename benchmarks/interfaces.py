@@ -7,6 +7,7 @@ import argparse
 import base64
 import io
 import json
+import os
 import statistics
 import sys
 import time
@@ -158,7 +159,7 @@ def time_data_commands(dialogs: list[Dialog], scratch: Path) -> Iterator[Row]:
     for name, pixels in ("thumbnails", THUMBNAIL), ("24 MP photos", PHOTO):
         picture = jpeg(pixels)
         for n in range(PHOTOS):
-            (scratch / f"{n}.jpg").write_bytes(picture)
+            (scratch / f"{n}.jpg").write_bytes(picture + b"%d" % n)  # copies are extracted once
         yield prepare(f"{PHOTOS} {name}", PHOTOS)
 
 
@@ -183,6 +184,7 @@ def main() -> None:
     dialogs = list(VisDial(dialogs=args.dialogs).read("").dialogs.values())[-5:]
     for part in args.parts:
         with TemporaryDirectory() as scratch:
+            os.environ["SEESAY_CACHE"] = scratch  # so that no earlier run's features count
             for name, interface, taken_s in parts[part](dialogs, Path(scratch)):
                 print(f"{part:6}{interface:8}{name:36}{taken_s:8.3f} s", flush=True)
 

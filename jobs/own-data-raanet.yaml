@@ -8,7 +8,7 @@ prepare:  # into OUTPUT/data
   task: jsonl  # it also reads CSV, TSV and Parquet
   dialogs: null
   holdout: 0.1
-  features: ["patches=siglip,cells=4", "cls=siglip"]
+  features: ["patches=siglip,cells=7", "cls=siglip"]
 model:
   name: raanet
   local_features: patches

@@ -64,8 +64,12 @@ def workplace(tmp_path_factory, tiny_t5):
     for n, name in enumerate(names):
         for place in folder, folder / "my":
             noise(n).save(place / name)
-    for split in "train", "val":
-        write_lines(folder / f"my/{split}.jsonl", [record(name, name) for name in names])
+    write_lines(folder / "my/train.jsonl", [record(name, name) for name in names[:2]])
+    write_lines(folder / "my/val.jsonl", [record(name, name) for name in names[2:]])
+
+    rows = [f"{name},what is it?,a {name[:3]}" for name in names]
+    for split in "train", "test":
+        (folder / f"my/{split}.csv").write_text("\n".join(["image,question,answer", *rows]))
 
     albums = ["comet-generated", "--train", "2", "--val", "0", "--test", "1", "--memories", "10"]
     assert main(["prepare", *albums, "--out", str(folder / "albums")]) == 0

@@ -180,7 +180,7 @@ def test_a_folder_gets_a_row_for_each_picture_that_can_be_read(trained, photos, 
     assert main([*command, f"--out={out}"]) == 0
     error, rows = capsys.readouterr().err, table(out)
     assert [row["image"] for row in rows] == ["'=a.PNG", "café", "trip/c.jpg", r"trip/\xe9.png"]
-    assert [row["answer"] for row in rows] == [*COLOURS[:3], "'= pink"]
+    assert [row["answer"] for row in rows] == [*COLOURS[:3], "'=pink"]
     assert all(0.5 < float(row["confidence"]) <= 1 for row in rows)
     assert "broken.jpg is not a picture" in error and "left out 2 other files" in error
     assert "5/5" in error and "._" not in error

@@ -6,7 +6,7 @@ namespace: seesay
 images:
   - name: seesay
     newName: registry.example.com/seesay  # yours
-    newTag: 0.3.0
+    newTag: 0.4.0
 
 configMapGenerator:
   - name: settings

@@ -161,7 +161,7 @@ class Collator:
 
     def _context_key(self, dialog: Dialog) -> Hashable:
         """Dialogs about one picture hold the very same array. Requests have no names to go by."""
-        return id(dialog.features[self.config.feature]), dialog.caption, id(dialog.album)
+        return id(dialog.features.get(self.config.feature)), dialog.caption, id(dialog.album)
 
 
 def _used(*tokens: Tensor) -> tuple[Tensor, Tensor]:
