@@ -13,7 +13,7 @@ import pytest
 
 from seesay.training.job import read_job
 from seesay_cli.main import build_parser, main
-from tests.data.helpers import noise, record, write_lines
+from tests.data.helpers import noise, record, write_json, write_lines
 from tests.manual import CHECKOUT, PAGES, examples, seesay_arguments, text_of
 from tests.processes import free_ports
 
@@ -67,9 +67,10 @@ def workplace(tmp_path_factory, tiny_t5):
     write_lines(folder / "my/train.jsonl", [record(name, name) for name in names[:2]])
     write_lines(folder / "my/val.jsonl", [record(name, name) for name in names[2:]])
 
-    rows = [f"{name},what is it?,a {name[:3]}" for name in names]
+    shutil.copytree(folder / "my", folder / "vqa-rad/images")
+    rows = [{"image_name": name, "question": "what is it?", "answer": name} for name in names]
     for split in "train", "test":
-        (folder / f"my/{split}.csv").write_text("\n".join(["image,question,answer", *rows]))
+        write_json(folder / f"vqa-rad/{split}set.json", rows)
 
     albums = ["comet-generated", "--train", "2", "--val", "0", "--test", "1", "--memories", "10"]
     assert main(["prepare", *albums, "--out", str(folder / "albums")]) == 0

@@ -2,14 +2,18 @@
 
 import threading
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
 from seesay.dialog import Prompt, Turn
 from seesay.errors import SeesayError
-from seesay.inference.engine import STEP_TOKENS, Engine
+from seesay.inference.engine import Engine
 from seesay.inference.generation import Decoding
+from seesay.inference.precision import for_inference
 from seesay.inference.ranking import rank
+from seesay.inference.request import STEP_TOKENS, tokens_for_a_step
+from tests.serving.live import eventually
 from tests.toy_corpus import ToyCorpus, tiny_raanet
 
 CORPUS = ToyCorpus()
@@ -32,7 +36,7 @@ def watched(monkeypatch):
 
     monkeypatch.setattr(model, "encode", lambda p: note(q.turn.question for q in p) or encode(p))
     monkeypatch.setattr(model, "score", lambda e, o: note(t for r in o for t in r) or score(e, o))
-    engine = Engine(model)
+    engine = Engine(model, step_tokens=STEP_TOKENS)
     yield engine, calls, gate
     gate.set()
     engine.close()
@@ -61,12 +65,18 @@ def test_long_prompts_are_admitted_a_steps_worth_at_a_time(watched):
 def test_a_long_ranking_stops_when_its_caller_leaves(watched):
     engine, calls, gate = watched
     long = engine.rank(prompt("what ?"), OPTIONS)
-    while not engine.running:
-        pass
+    eventually(lambda: engine.running)
     long.cancel()
     gate.set()
     engine.close()
     assert sum(calls) <= 2
+
+
+def test_a_smaller_model_gets_through_more_tokens_in_a_step():
+    models = [SimpleNamespace(parameter_count=n) for n in (400_000_000, 15_000_000, 1000)]
+    assert list(map(tokens_for_a_step, models)) == [2048, 10_240, 65_536]
+    packed = for_inference(tiny_raanet(CORPUS, width=32), "int8")
+    assert packed.parameter_count == tiny_raanet(CORPUS, width=32).parameter_count
 
 
 def test_what_no_step_could_take_is_refused_with_the_limit(watched):

@@ -23,7 +23,14 @@ def test_replies_are_those_of_the_python_interface(client, assistant, pictures, 
     given = (pictures[0], body["question"])
     reply = client.post("/v1/answer", json=body).json()
     assert reply["answer"] == assistant.answer(*given, HISTORY, "digits")
-    assert set(reply) == {"answer", "tokens", "prompt_tokens", "cut_short", "dropped_turns", "unknown_words"}
+    assert set(reply) == {
+        "answer",
+        "tokens",
+        "prompt_tokens",
+        "cut_short",
+        "dropped_turns",
+        "unknown_words",
+    }
     reply = client.post("/v1/rank", json=body | {"options": options}).json()
     assert reply["scores"] == pytest.approx(assistant.rank(*given, options, HISTORY, "digits"))
     assert reply["scores"] != pytest.approx(assistant.rank(*given, options))

@@ -48,7 +48,9 @@ def test_a_body_that_never_ends_loses_its_place(served, monkeypatch):
     monkeypatch.setattr(limits, "BODY_TIMEOUT_S", 0.1)
     with send_and_hold(served.port, {}, "/v1/models") as connection:
         connection.recv(4096)
-        connection.sendall(b"POST /v1/answer HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{")
+        connection.sendall(
+            b"POST /v1/answer HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{"
+        )
         eventually(lambda: b" 408 " in connection.recv(4096))
 
 

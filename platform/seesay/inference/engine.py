@@ -6,11 +6,10 @@ import time
 from bisect import bisect_right
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, InvalidStateError
+from concurrent.futures import Future
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
@@ -20,11 +19,10 @@ from seesay.inference.draft import Draft
 from seesay.inference.faults import isolating_faults
 from seesay.inference.generation import GREEDY, Decoding, Generator
 from seesay.inference.ranking import rank
+from seesay.inference.request import Answer, Ranking, Request, tokens_for_a_step
 from seesay.models.protocol import DialogModel, Explanation
 
-# One step reads so many tokens at most, so that no request holds up the others for long.
-STEP_TOKENS, GPU_FACTOR = 2048, 8
-OPTION_WEIGHT = 2  # an option's token also passes the head, and costs about two of a prompt's
+GPU_FACTOR = 8  # a GPU takes so many of a CPU's steps at once
 STALL_S = 120
 # After encoding new prompts, only decode for this share of the time that took. Otherwise a stream
 # of new requests lets a long answer advance by just one token for each of them.
@@ -33,41 +31,6 @@ DECODING_SHARE = 0.3
 
 class Overloaded(Exception):
     """The queue is full."""
-
-
-class Answer(NamedTuple):
-    turn: Turn
-    tokens: int  # those written, a call's included
-    prompt_tokens: int
-    cut_short: bool  # by `max_tokens`
-    queue_s: float
-    first_token_s: float  # from when it was asked for
-
-
-class Ranking(NamedTuple):
-    scores: list[float]
-    queue_s: float
-    prompt_tokens: int
-
-
-@dataclass(eq=False)
-class Request:
-    prompt: Prompt
-    options: Sequence[str] = ()
-    decoding: Decoding = GREEDY
-    on_text: Callable[[str], object] | None = None
-    future: Future[Any] = field(default_factory=Future)  # stays pending, so it can be cancelled
-    asked_at: float = field(default_factory=time.monotonic)
-    queue_s: float = 0.0
-    prompt_tokens: int = 0
-    costs: list[int] = field(default_factory=list)  # of the prompt, then each option, once counted
-
-    def settle(self, outcome: object) -> None:
-        with suppress(InvalidStateError):  # the caller has left
-            if isinstance(outcome, Exception):
-                self.future.set_exception(outcome)
-            else:
-                self.future.set_result(outcome)
 
 
 class Engine:
@@ -80,6 +43,7 @@ class Engine:
         max_tokens: int = 256,
         max_waiting: int = 256,
         on_step: Callable[[int], object] = lambda batch_size: None,
+        step_tokens: int | None = None,
     ) -> None:
         self._model, self._slots, self._max_tokens = model, slots, max_tokens
         self._max_waiting, self._on_step = max_waiting, on_step
@@ -90,7 +54,8 @@ class Engine:
         self._writing: dict[Draft, Request] = {}
         self._reading: list[Request] = []  # being ranked or explained
         self._in_parts: deque[tuple[Request, Iterator[None]]] = deque()  # too long for one step
-        self._step_tokens = STEP_TOKENS * (1 if model.device.type == "cpu" else GPU_FACTOR)
+        self._most_tokens = step_tokens or tokens_for_a_step(model)
+        self._step_tokens = self._most_tokens * (1 if model.device.type == "cpu" else GPU_FACTOR)
         self._changed = threading.Condition()
         self._closed, self._admit_at, self._read_at = False, 0.0, 0.0
         self._busy_since: float | None = None
@@ -209,21 +174,11 @@ class Engine:
             return queue[0] if queue else None
 
     def _count(self, request: Request) -> Exception | None:
-        """Fills in its costs. Gives the reason if no step could take it."""
-        if request.costs:
-            return None
+        """Gives the reason if no step could take it."""
         try:
-            request.prompt_tokens = prompt = self._model.prompt_tokens(request.prompt)
-            options = self._model.count_tokens(request.options) if request.options else []
+            request.count(self._model, self._most_tokens)
         except Exception as error:
             return error
-        for what, tokens, most in (
-            ("the question, with its caption and history,", prompt, STEP_TOKENS),
-            ("an option", max(options, default=0), STEP_TOKENS // OPTION_WEIGHT),
-        ):
-            if tokens > most:
-                return SeesayError(f"{what} has {tokens:,} tokens, and the limit is {most:,}")
-        request.costs = [prompt, *(OPTION_WEIGHT * (tokens + 1) for tokens in options)]
         return None
 
     def _write(self, generator: Generator) -> None:

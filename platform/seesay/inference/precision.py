@@ -25,6 +25,7 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
     if precision == "int8" and not on_x86:
         raise SeesayError("int8 needs an x86 CPU with AVX2: use bf16 on a GPU, and fp32 elsewhere")
 
+    _ = model.parameter_count  # now, since packed layers hide their weights
     model.eval().requires_grad_(False)
     for parameter in model.parameters():  # buffers, such as the features' scales, stay exact
         parameter.data = parameter.data.to(torch.bfloat16 if precision == "bf16" else torch.float32)
