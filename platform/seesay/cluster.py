@@ -33,6 +33,7 @@ LEFT_OUT = (
     "worker.listen_error_messages",  # prints routine events; faults arrive as exceptions
     "utils.set_sigterm_handler",  # it would outlive the cluster
 )
+NICENESS = "RAY_worker_niceness"
 OBJECT_STORE_BYTES = 256 * 2**20  # only requests pass through it: workers read shards themselves
 
 
@@ -91,6 +92,11 @@ def place(
     return Placement(workers or 1, False, min(sizes) / math.ceil((workers or 1) / len(sizes)))
 
 
+def full_priority() -> dict[str, str]:
+    """At Ray's usual nice 15, a busy neighbour would take nearly all of a worker's cores."""
+    return {NICENESS: os.environ.get(NICENESS, "0")}
+
+
 def draining_nodes() -> set[str]:
     """The ids of the nodes that have been told to go, as when a pod is evicted."""
     import ray
@@ -134,9 +140,7 @@ def _private() -> Iterator[None]:
     import ray
 
     with ExitStack() as stack:
-        # At Ray's default of 15, any busy neighbour would take nearly all of a worker's core.
-        niceness = {"RAY_worker_niceness": os.environ.get("RAY_worker_niceness", "0")}  # noqa: SIM112
-        stack.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT | niceness))
+        stack.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT | full_priority()))
         # Ray read the first of those variables when it was imported.
         stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
         # Not under TMPDIR: the path of a Unix socket holds only 107 bytes.

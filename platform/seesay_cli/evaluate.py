@@ -98,6 +98,8 @@ def run(args: Namespace) -> None:
         skip_bad=args.skip_bad,
         **files,
     )
+    if args.swap_images and not args.json:
+        print("With swapped pictures. A gain is what the right ones add.", file=sys.stderr)
     print_metrics(metrics, args.json)
     for path in filter(None, files.values()):
         print(f"seesay: wrote {path}", file=sys.stderr)

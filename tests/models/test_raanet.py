@@ -200,7 +200,7 @@ def test_bert_lies_in_the_model_folder_and_takes_any_text_as_text(tmp_path):
     prompt = Prompt(replace(CORPUS.dialogs[1], caption="colour " * 40), 1)  # more than BERT takes
     torch.testing.assert_close(loaded.encode([prompt]), model.encode([prompt]))
     bert = loaded.encoder.bert
-    tokens = bert.pack([Vocabulary.split("red [SEP] blue")]).tokens[0].tolist()
+    tokens = bert.pack([Vocabulary.split("red [SEP] blue")])[0][0]
     assert tokens.count(bert.tokenizer.token_to_id("[SEP]")) == 1
     with pytest.raises(SeesayError, match="not a BERT"):
         tiny_raanet(CORPUS, bert=str(tmp_path / "model"))

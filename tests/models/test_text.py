@@ -159,3 +159,15 @@ def test_bert_learns_the_words_that_it_lacks_and_reads_past_its_window(tmp_path)
     assert model.unknown_words("what colour 狗") == ["狗"]
     opening = "what is it " * 30
     assert scores(model, f"{opening}red", ["two"]) != scores(model, f"{opening}blue", ["two"])
+
+
+def test_training_runs_the_frozen_bert_on_a_sentence_once(tmp_path):
+    model = tiny_raanet(corpus := ToyCorpus(), bert=tiny_bert(tmp_path / "bert"))
+    batch, rows = model.collate(corpus.dialogs), []
+    with torch.no_grad():
+        expected = model(batch)
+    model.encoder.bert.network.register_forward_hook(
+        lambda _, given, __: rows.append(len(given[0]))
+    )
+    torch.testing.assert_close([model(batch), model(batch)], [expected] * 2)
+    assert min(rows[:2]) > 5 and rows[2:] == [1, 1]

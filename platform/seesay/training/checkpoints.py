@@ -60,7 +60,7 @@ def _is_own(step: int, files: ModelFiles) -> bool:
 def _is_foreign_log(fs: AbstractFileSystem, path: str) -> bool:
     if not fs.isfile(path):
         return bool(fs.exists(path))
-    first = fs.cat_file(path, 0, 2**16).partition(b"\n")[0] if fs.size(path) else b""
+    first = fs.head(path, 2**16).partition(b"\n")[0] if fs.size(path) else b""
     with suppress(ValueError, TypeError):
         return not FIRST_RECORD.issubset(json.loads(first))
     return bool(fs.size(path))

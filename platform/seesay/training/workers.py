@@ -15,7 +15,7 @@ from ray.train.v2.api.config import FailureConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from torch import distributed
 
-from seesay.cluster import Placement, draining_nodes
+from seesay.cluster import Placement, draining_nodes, full_priority
 from seesay.errors import SeesayError
 from seesay.shards.manifest import FINISHED
 from seesay.shards.store import Store
@@ -54,6 +54,7 @@ def run_workers(output: Output, start: Saved, placement: Placement, board: Board
                 name=RAY_TRAIN_FOLDER,
                 storage_path=output.path,
                 storage_filesystem=PyFileSystem(FSSpecHandler(output.fs)),
+                worker_runtime_env={"env_vars": full_priority()},
                 # The driver tries again itself: it knows what is worth it, and on which nodes.
                 failure_config=FailureConfig(controller_failure_limit=0, max_preemption_failures=0),
             ),

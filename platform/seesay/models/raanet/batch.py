@@ -26,7 +26,7 @@ from seesay.models.settings import refuse_if_long
 class Sentences(Movable):
     """A table of sentences. Each distinct one is stored, and so encoded, once."""
 
-    distinct: Any  # an LSTM's `Forest`, or BERT's `Pieces`
+    distinct: Any  # an LSTM's `Forest`, or BERT's `Windows` for each
     index: Tensor  # [B, R] or [B, T]
 
 

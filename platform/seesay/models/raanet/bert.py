@@ -2,7 +2,6 @@
 
 import unicodedata
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,18 +11,15 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from seesay.errors import SeesayError
-from seesay.models.packing import Movable
 from seesay.models.raanet.vocabulary import Sentence
 
 CONFIG_FILE = "bert.json"
 TOKENIZER_FILE = "tokenizer.json"
 
 
-@dataclass(frozen=True)
-class Pieces(Movable):
-    tokens: Tensor  # [windows, longest]: a sentence that is too long for BERT has several
-    real: Tensor  # the same shape: 0 for padding, else 1
-    windows: Tensor  # [sentences]: how many each has
+KEPT_VALUES = 2**26  # of sentences' vectors in training: 256 MB in fp32
+
+Windows = tuple[tuple[int, ...], ...]  # a sentence's tokens, in parts if BERT cannot take them all
 
 
 class Bert(nn.Module):
@@ -32,6 +28,7 @@ class Bert(nn.Module):
         self.network = network.requires_grad_(False).eval()
         self.width: int = network.config.hidden_size
         self.tokenizer = tokenizer
+        self._kept: dict[Windows, Tensor] = {}
         tokenizer.no_padding()
         tokenizer.enable_truncation(network.config.max_position_embeddings)
 
@@ -64,13 +61,10 @@ class Bert(nn.Module):
         self.network.config.to_json_file(folder / CONFIG_FILE)
         self.tokenizer.save(str(folder / TOKENIZER_FILE))
 
-    def pack(self, sentences: Sequence[Sentence]) -> Pieces:
+    def pack(self, sentences: Sequence[Sentence]) -> list[Windows]:
         # Brackets are words of their own, so no sentence spells a special token such as [SEP].
         encoded = self.tokenizer.encode_batch([" ".join(sentence) for sentence in sentences])
-        windows = [torch.tensor(w.ids) for each in encoded for w in (each, *each.overflowing)]
-        tokens = pad_sequence(windows, batch_first=True, padding_value=-1)
-        counts = torch.tensor([1 + len(each.overflowing) for each in encoded])
-        return Pieces(tokens.clamp(min=0), (tokens >= 0).long(), counts)
+        return [tuple(tuple(w.ids) for w in (each, *each.overflowing)) for each in encoded]
 
     def knows(self, word: str) -> bool:
         """An uncased BERT strips marks, which in Indic scripts are the vowels."""
@@ -96,12 +90,28 @@ class Bert(nn.Module):
         """It only extracts features, so its dropout stays off."""
         return super().train(False)
 
-    def forward(self, pieces: Pieces) -> Tensor:
-        """[sentences, width]"""
-        states = self.network(pieces.tokens, attention_mask=pieces.real).last_hidden_state
-        real = pieces.real[..., None]
-        sums = (states * real).sum(dim=1, dtype=torch.float32), real.sum(dim=1, dtype=torch.float32)
-        total, count = (
-            torch.segment_reduce(x, "sum", lengths=pieces.windows, unsafe=True) for x in sums
-        )
-        return (total / count).to(states.dtype)
+    def forward(self, sentences: Sequence[Windows]) -> Tensor:
+        """[sentences, width]. It is frozen, so training need read a sentence only once."""
+        if not torch.is_grad_enabled():
+            return self._read(sentences)
+        # Never none: under ZeRO-3, every rank must run the network.
+        new = [each for each in sentences if each not in self._kept] or sentences[:1]
+        vectors = self._read(new)
+        fresh = dict(zip(new, vectors, strict=True))
+        found = [self._kept[each] if each in self._kept else fresh[each] for each in sentences]
+        if len(self._kept) * self.width < KEPT_VALUES:
+            self._kept.update((each, fresh[each]) for each in new if each not in self._kept)
+        return torch.stack(found).to(vectors.dtype)
+
+    def _read(self, sentences: Sequence[Windows]) -> Tensor:
+        """The mean of the last layer, over all of a sentence's windows."""
+        device = self.network.device
+        windows = [torch.tensor(window) for each in sentences for window in each]
+        tokens = pad_sequence(windows, batch_first=True, padding_value=-1).to(device)
+        real = tokens >= 0
+        states = self.network(tokens.clamp(min=0), attention_mask=real.long()).last_hidden_state
+        lengths = torch.tensor([sum(map(len, each)) for each in sentences], device=device)
+        exact = torch.promote_types(states.dtype, torch.float32)
+        return torch.segment_reduce(
+            states[real].to(exact), "mean", lengths=lengths, unsafe=True
+        ).to(states.dtype)
