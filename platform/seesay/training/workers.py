@@ -9,9 +9,9 @@ from unittest.mock import patch
 import ray
 import torch
 from pyarrow.fs import FSSpecHandler, PyFileSystem
-from ray.train import ControllerError, RunConfig, ScalingConfig, WorkerGroupError
+from ray.train import ControllerError, ScalingConfig, WorkerGroupError
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
-from ray.train.v2.api.config import FailureConfig
+from ray.train.v2.api.config import FailureConfig, RunConfig
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from torch import distributed
 
