@@ -50,7 +50,7 @@ def run_workers(output: Output, start: Saved, placement: Placement, board: Board
                 placement_strategy="PACK" if placement.on_gpus else "SPREAD",
             ),
             # Ray Train keeps little here, but it checks that every worker sees the folder.
-            run_config=RunConfig(
+            run_config=RunConfig(  # type: ignore[arg-type]  # Ray annotates it with v1's
                 name=RAY_TRAIN_FOLDER,
                 storage_path=output.path,
                 storage_filesystem=PyFileSystem(FSSpecHandler(output.fs)),
