@@ -29,11 +29,14 @@ def own_checkpoints(output: str) -> dict[int, ModelFiles]:
 def claim(output: str) -> None:
     """Before any work: refuse what is in a run's way, and clear what a killed one has left."""
     fs, path = url_to_fs(output, use_listings_cache=False)
-    folders = [name for name in ("checkpoints", "tensorboard") if fs.isfile(f"{path}/{name}")]
-    if in_the_way := folders + [METRICS_FILE] * _is_foreign_log(fs, f"{path}/{METRICS_FILE}"):
-        raise _taken(f"{output}/{in_the_way[0]}")
-    latest = max(own_checkpoints(output), default=0)
-    for step, files in _named(output).items():
+    for name in "checkpoints", "tensorboard":
+        if fs.isfile(f"{path}/{name}"):
+            raise _taken(f"{output}/{name}")
+    if _is_foreign_log(fs, f"{path}/{METRICS_FILE}"):
+        raise _taken(f"{output}/{METRICS_FILE}")
+    named = _named(output)
+    latest = max((step for step, files in named.items() if _is_own(step, files)), default=0)
+    for step, files in named.items():
         if step > latest and files.names():
             raise _taken(str(files.url))
     for name in "model", START_FOLDER:

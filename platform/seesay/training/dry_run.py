@@ -39,7 +39,7 @@ def describe(job: Job) -> Iterator[str]:
 
 def _costs(job: Job) -> Iterator[str]:
     model = checked_model(job).train()
-    total = sum(parameter.numel() for parameter in model.parameters())
+    total = model.parameter_count
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     yield f"Parameters: {total:,}, of which {trained:,} are trained."
 
