@@ -34,7 +34,8 @@ def test_a_saved_model_comes_back_and_replaces_an_older_one(tmp_path, scheme):
 
 
 @pytest.mark.parametrize(
-    ("version", "scores"), [(2, [0.087836, 0.220674]), (3, [-5.404436, -10.533237])]
+    ("version", "scores"),
+    [(2, [0.087836, 0.220674]), (3, [-5.404436, -10.533237]), (4, [-5.404436, -10.533237])],
 )
 def test_folders_of_earlier_releases_score_as_they_did(version, scores):
     samples = Path(__file__).parent / f"format-{version}"  # never write them again

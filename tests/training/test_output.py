@@ -77,6 +77,14 @@ def test_a_checkpoint_of_format_1_resumes_unless_a_newer_setting_is_used(run, tm
     assert metrics(output, "step_s")[:3] == metrics(FORMAT_1, "step_s")[:3]
 
 
+def test_a_checkpoint_of_format_2_resumes(run, tmp_path):
+    sample = FORMAT_1.with_name("format-2")
+    output = shutil.copytree(sample, tmp_path / "run")
+    run()
+    assert metrics(output) == pytest.approx(metrics(sample), abs=1e-5)
+    assert metrics(output, "step_s")[:3] == metrics(sample, "step_s")[:3]
+
+
 @pytest.mark.parametrize("zero", [2, *(pytest.param(z, marks=pytest.mark.system) for z in (0, 3))])
 def test_a_loss_that_is_not_finite_stops_the_run(run, tmp_path, zero):
     with pytest.raises(SeesayError, match=r"at step \d .* lower optimizer.learning_rate"):
