@@ -9,8 +9,8 @@ import torch
 from torch import Tensor, nn
 
 from benchmarks.harness import Options, measure
-from seesay.inference.cpu_layers import Avx512Linear, Fp32Linear
-from seesay.products import onednn_linear
+from seesay.backends import onednn
+from seesay.backends.onednn import Avx2Linear, Avx512Linear
 
 Part = TypeVar("Part", bound=Sized)
 
@@ -20,23 +20,23 @@ FAR_BEYOND_CACHE = 2**27  # numbers
 
 @cache
 def peaks(options: Options) -> tuple[float, float]:
-    """The operations a second of a plain product, and the bytes a second of a plain sum."""
+    """The operations a second of a plain matmul, and the bytes a second of a plain sum."""
     square, long = torch.randn(SIDE, SIDE, dtype=options.dtype), torch.ones(FAR_BEYOND_CACHE)
-    products = (partial(product, square, square) for product in (torch.mm, onednn_linear))
-    product_s = min(measure(product, options).seconds for product in products)
-    return 2 * SIDE**3 / product_s, long.nbytes / measure(long.sum, options).seconds
+    matmuls = (partial(matmul, square, square) for matmul in (torch.mm, onednn.linear))
+    matmul_s = min(measure(matmul, options).seconds for matmul in matmuls)
+    return 2 * SIDE**3 / matmul_s, long.nbytes / measure(long.sum, options).seconds
 
 
 def describe_floor(
     model: nn.Module, work: Callable[[Part], object], parts: Sequence[Part], options: Options
 ) -> dict[str, float]:
     """For a request. A layer takes its arithmetic or the reading of its weights, if longer."""
-    layers = [layer for layer in model.modules() if isinstance(layer, Fp32Linear | Avx512Linear)]
+    layers = [layer for layer in model.modules() if isinstance(layer, Avx2Linear | Avx512Linear)]
     if options.tiny or not layers:
         return {}
     (flops, bytes_per_s), times_s = peaks(options), []
 
-    def count(layer: Fp32Linear | Avx512Linear, inputs: tuple[Tensor]) -> None:
+    def count(layer: Avx2Linear | Avx512Linear, inputs: tuple[Tensor]) -> None:
         arithmetic = 2 * inputs[0].numel() * len(layer.weight)
         size = layer.weight.numel() * options.dtype.itemsize
         times_s.append(max(arithmetic / flops, size / bytes_per_s))

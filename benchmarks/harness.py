@@ -12,6 +12,8 @@ import torch
 
 Work = Callable[[], object]
 Part = TypeVar("Part")
+# Figures from seesay's outputs and from the peer's, which agree if both did the same work.
+Agreement = Mapping[str, tuple[float, float]]
 
 ROUNDS = 5
 ROUND_S = 0.05
@@ -47,6 +49,7 @@ class Result:
     seesay_s: float
     peer_s: float
     details: Mapping[str, float | str] = field(default_factory=dict)
+    work: Agreement = field(default_factory=dict)
 
     @property
     def ratio(self) -> float:
@@ -87,9 +90,11 @@ def in_turns(
     return [sum(column) for column in zip(*times, strict=True)]
 
 
-def compare(case: str, peer: str, ours: Cost, theirs: Cost, **details: float | str) -> Result:
+def compare(
+    case: str, peer: str, ours: Cost, theirs: Cost, work: Agreement, **details: float | str
+) -> Result:
     memory = {"seesay_mib": round(ours.peak_mib), "peer_mib": round(theirs.peak_mib)}
-    return Result(case, peer, ours.seconds, theirs.seconds, memory | details)
+    return Result(case, peer, ours.seconds, theirs.seconds, memory | details, work)
 
 
 def _time(work: Work, calls: int, device: torch.device) -> float:

@@ -27,16 +27,17 @@ from PIL import Image
 
 import seesay
 from seesay.assistant import Assistant
-from seesay.assistant.subject import Subject
 from seesay.dialog import Dialog
-from seesay.models.crossmod import CrossMod, CrossModConfig
+from seesay.models.crossmod import CrossModConfig
+from seesay.models.crossmod.model import assemble
 from seesay.models.folder import save_model
 from seesay.models.t5.pretrained import convert, download
 from seesay.models.t5.vocabulary import Vocabulary
-from seesay.tasks.comet.albums import make_album
-from seesay.tasks.comet.graphs import format_album, parse_album
+from seesay.tasks.comet.formats import format_album, parse_album
+from seesay.tasks.comet.generated import make_album
 from seesay.tasks.visdial import VisDial
 from seesay.vision.choice import Choice, open_models
+from seesay.vision.processor import VisualInput
 from seesay_serving.server import serving
 
 Body = dict[str, Any]  # a request, with its picture as bytes and its features as an array
@@ -91,7 +92,9 @@ def album_cases() -> dict[str, Callable[[], Body]]:
 
 
 def in_python(model: Assistant, body: Body) -> object:
-    about = body.get("image") or Subject((), {"cls": body["features"]}, parse_album(body["graph"]))
+    about = body.get("image") or VisualInput(
+        (), {"cls": body["features"]}, parse_album(body["graph"])
+    )
     history = [(turn["question"], turn["answer"]) for turn in body.get("history", ())]
     given = {"history": history, "caption": body.get("caption", "")}
     if "options" in body:
@@ -171,7 +174,7 @@ def command(name: str, *words: object) -> Row:
 def write_model(config: CrossModConfig, folder: Path) -> Path:
     specs = open_models([Choice.parse(config.feature)]).specs
     source, tokenizer = download(config.t5)
-    save_model(CrossMod(config, specs, convert(source), Vocabulary.adapt(tokenizer)), folder)
+    save_model(assemble(config, specs, convert(source), Vocabulary.adapt(tokenizer)), folder)
     return folder
 
 

@@ -34,7 +34,7 @@ def _race(pattern: Pattern, options: Options) -> Iterator[Result]:
     expected = _packed_output(ours, inputs)
     our_costs = {task: measure(work, options) for task, work in tasks(ours, inputs).items()}
 
-    costs: dict[tuple[str, str, str], list[tuple[Cost, str]]] = defaultdict(list)
+    costs: dict[tuple[str, str, str], list[tuple[Cost, str, float]]] = defaultdict(list)
     for peer in peers(pattern, t5_weight, dtype):
         try:
             found = _packed_output(peer, inputs)
@@ -42,7 +42,7 @@ def _race(pattern: Pattern, options: Options) -> Iterator[Result]:
                 found, expected, atol=8 * torch.finfo(dtype).eps ** 0.75, rtol=0.05
             )
             for task, work in tasks(peer, inputs).items():
-                attempt = measure(work, options), peer.layout
+                attempt = measure(work, options), peer.layout, _size(found)
                 costs[task, peer.name, ""].append(attempt)
                 if peer.layout == "same tensors" and peer.name == "sdpa" and task != "build":
                     costs[task, peer.name, ", same tensors"].append(attempt)
@@ -50,9 +50,10 @@ def _race(pattern: Pattern, options: Options) -> Iterator[Result]:
             print(f"{pattern.name}: {peer.name} ({peer.layout}) stops: {error}".splitlines()[0])
 
     for (task, name, note), tried in sorted(costs.items()):
-        cost, layout = min(tried)
+        cost, layout, size = min(tried)
         case = f"build {pattern.name}" if task == "build" else f"{pattern.name} {task}{note}"
-        yield compare(case, name, our_costs[task], cost, layout=layout)
+        agreement = {"mean_output": (_size(expected), size)}
+        yield compare(case, name, our_costs[task], cost, agreement, layout=layout)
 
 
 def seesay(pattern: Pattern, t5_weight: Tensor) -> Contender:
@@ -85,6 +86,10 @@ def tasks(contender: Contender, inputs: list[Tensor]) -> dict[str, Work]:
         "forward": torch.no_grad()(forward),
         "forward+backward": lambda: torch.autograd.grad(forward(), leaves, grads),
     }
+
+
+def _size(output: Tensor) -> float:
+    return float(output.float().abs().mean())
 
 
 def _lay_out(part: Part, inputs: list[Tensor]) -> list[Tensor]:

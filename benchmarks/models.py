@@ -30,10 +30,10 @@ def twins(
     dialogs = [replace(d, features={"patches": p}) for d, p in zip(dialogs, pictures, strict=True)]
 
     config = TINY_BLOCKS if options.tiny else CrossModConfig()
-    vocabulary, features = Vocabulary.adapt(tokenizer), {"patches": FeatureSpec(width, grid, {})}
+    vocabulary, spec = Vocabulary.adapt(tokenizer), FeatureSpec(width, grid, {})
     with options.device:
         t5 = random_t5(TINY_T5 if options.tiny else FLAN_T5_BASE)
-        ours = CrossMod(config, features, convert(t5, config.dropout), vocabulary)
+        ours = CrossMod(config, convert(t5, config.dropout), vocabulary, spec)
     stock = Stock(ours, t5).to(options.device, options.dtype).eval()
     return ours.to(options.device, options.dtype).eval(), stock, dialogs
 

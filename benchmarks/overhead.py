@@ -12,19 +12,20 @@ from typing import Any
 import torch
 
 from benchmarks.harness import Options, Result
+from benchmarks.plain import PlainStrategy
 from benchmarks.text import dialogs_and_tokenizer
 from seesay.cluster import connect
 from seesay.dialog import FeatureSpec
+from seesay.linear import use_fast_linear
 from seesay.models.crossmod import CrossModConfig
 from seesay.models.raanet import RaaNetConfig
-from seesay.products import speed_up_products
 from seesay.shards import ShardSet, ShardWriter
-from seesay.shards.manifest import Manifest
-from seesay.shards.store import Store
+from seesay.shards.format import Manifest
+from seesay.storage import Folder
 from seesay.training.driver import train
 from seesay.training.job import Job
+from seesay.training.objectives import objective_for
 from seesay.training.start import first_model
-from seesay.training.step import PlainEngine, train_step
 
 DIALOGS = 96
 WARM_UP_STEPS = 2
@@ -68,7 +69,7 @@ def _write_shards(url: str, options: Options) -> None:
         assert spec.grid
         return torch.randn(spec.grid[0] * spec.grid[1], spec.width).half().numpy()
 
-    ShardWriter(Store(url), Manifest(task="jsonl", features=FEATURES)).write(
+    ShardWriter(Folder(url), Manifest(task="jsonl", features=FEATURES)).write(
         replace(dialog, features={name: rows(spec) for name, spec in FEATURES.items()})
         for dialog in dialogs
     )
@@ -78,11 +79,14 @@ def _bare_step_s(job: Job, options: Options) -> float:
     """The same model on the same batches, in plain PyTorch."""
     shards = ShardSet(str(job.data))
     model = first_model(job, shards).to(options.device, options.dtype)
-    speed_up_products(model)
-    batches = [model.collate(shards.batch(n, job.batch_size, job.seed)) for n in range(job.steps)]
-    engine, times = PlainEngine(model, job.optimizer), []
+    use_fast_linear(model)
+    objective = objective_for(model)
+    batches = [
+        objective.collate(shards.batch(n, job.batch_size, job.seed)) for n in range(job.steps)
+    ]
+    strategy, times = PlainStrategy(objective, job.optimizer), []
     for batch in batches:
         started_at = time.perf_counter()
-        train_step(engine, batch, rate=1e-5)  # it waits for the loss, and so for a GPU
+        strategy.step(batch)  # it waits for the loss, and so for a GPU
         times.append(time.perf_counter() - started_at)
     return statistics.mean(times[WARM_UP_STEPS:])

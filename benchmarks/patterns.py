@@ -10,7 +10,7 @@ from torch import Tensor
 
 from benchmarks.harness import Options
 from benchmarks.text import dialogs_and_tokenizer
-from seesay.models.t5.prefix_tree import prefix_forest
+from seesay.models.packing import prefix_tree
 from seesay_kernels import Adjacency
 
 QUERY_TOKENS = 32
@@ -93,21 +93,25 @@ def _turns(lengths: list[int], device: torch.device) -> Pattern:
 
 
 def _trees(candidates: list[list[list[int]]], device: torch.device) -> Pattern:
-    forest = prefix_forest(candidates, start=0)
+    roots = [prompt for prompt, own in enumerate(candidates) for _ in own]
+    forest = prefix_tree([[0, *tokens[:-1]] for own in candidates for tokens in own], roots)
     # Depth first, a node's descendants are the nodes from it up to its last one.
     last = list(range(len(forest.parents)))
     for node, parent in reversed(list(enumerate(forest.parents.tolist()))):
         if parent >= 0:
             last[parent] = max(last[parent], last[node])
-    ends, parents = torch.tensor(last, device=device).int(), forest.parents.to(device)
-    lengths = forest.prompts.bincount().tolist()
+    ends, parents = (
+        torch.tensor(last, device=device).int(),
+        torch.from_numpy(forest.parents).to(device),
+    )
+    lengths = torch.from_numpy(forest.roots).bincount().tolist()
     return Pattern(
         "tree",
         lengths,
         lengths,
         lambda: Adjacency.from_parents(parents),
         lambda query, key: (key <= query) & (query <= ends[key]),
-        forest.depths.int().to(device),
+        torch.from_numpy(forest.depths).int().to(device),
     )
 
 

@@ -11,8 +11,8 @@ from seesay.dialog import Dialog, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.inference.generation import Decoding, generate
 from seesay.inference.precision import for_inference
-from seesay.models.crossmod import CrossMod, CrossModConfig
-from seesay.models.protocol import DialogModel
+from seesay.models.crossmod import CrossModConfig, FlanT5
+from seesay.models.interface import DialogModel
 from seesay.models.t5 import pretrained
 from seesay.models.t5.vocabulary import Vocabulary
 
@@ -28,7 +28,7 @@ def run(options: Options) -> Iterator[Result]:
     prompts = [_in_plain_words(dialog, n % 10) for n, dialog in enumerate(dialogs)]
     source, tokenizer = pretrained.download(f"google/flan-t5-{'small' if options.tiny else 'base'}")
     config = CrossModConfig(reads="question")
-    model = CrossMod(config, {}, pretrained.convert(source), Vocabulary.adapt(tokenizer))
+    model = FlanT5(config, pretrained.convert(source), Vocabulary.adapt(tokenizer))
 
     on_cpu = options.device.type == "cpu"
     writers: dict[str, Writer] = {
@@ -54,7 +54,7 @@ def run(options: Options) -> Iterator[Result]:
 
 
 def _in_plain_words(dialog: Dialog, round: int) -> Prompt:
-    """Flan-T5 has not been taught the marks that part a dialog's turns."""
+    """Flan-T5 has not been taught the special tokens that part a dialog's turns."""
     past = [f"Q: {turn.question} A: {turn.answer}." for turn in dialog.turns[:round]]
     text = " ".join([f"A photo: {dialog.caption}.", *past, f"Q: {dialog.turns[round].question} A:"])
     return Prompt(Dialog(dialog.id, (Turn(text),)), 0)
@@ -64,6 +64,6 @@ def _ours(model: DialogModel, prompts: Sequence[Prompt]) -> list[str]:
     return [turn.answer or "" for turn in generate(model, prompts, BATCH, Decoding(MAX_TOKENS))]
 
 
-def _theirs(peer: ctranslate.CTranslate, model: CrossMod, prompts: Sequence[Prompt]) -> list[str]:
-    texts = [script.for_t5() for script in model.collator.scripts(prompts)]
+def _theirs(peer: ctranslate.CTranslate, model: FlanT5, prompts: Sequence[Prompt]) -> list[str]:
+    texts = [tokens.for_t5() for tokens in model.tokenize(prompts)]
     return list(map(model.vocabulary.decode, peer.generate(texts, [MAX_TOKENS] * len(texts))))

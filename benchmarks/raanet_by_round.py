@@ -11,17 +11,18 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import PackedSequence, pack_padded_sequence
 
 from benchmarks.harness import Cost, Options, Result, compare, measure
+from benchmarks.plain import PlainStrategy, mean_loss
 from benchmarks.text import dialogs_and_tokenizer
 from seesay.dialog import Dialog, FeatureSpec, Prompt
+from seesay.linear import use_fast_linear
 from seesay.models.packing import Movable, concatenate
 from seesay.models.raanet import RaaNet, RaaNetConfig
-from seesay.models.raanet.batch import Rounds, Sentences, Splitter, pack_rounds
 from seesay.models.raanet.initialize import initialize
+from seesay.models.raanet.inputs import Rounds, Sentences, pack_rounds, split_prompts, with_end
 from seesay.models.raanet.lstm import PrefixLstm
 from seesay.models.raanet.vocabulary import END, START, Vocabulary
-from seesay.products import speed_up_products
+from seesay.training.objectives import objective_for
 from seesay.training.optimizer import OptimizerConfig
-from seesay.training.step import PlainEngine, train_step
 
 PAPER = RaaNetConfig(local_features="regions")
 TINY = replace(PAPER, width=8, word_width=4, heads=2, head_width=4)
@@ -40,14 +41,17 @@ def run(options: Options) -> Iterator[Result]:
         slow = (decoder, options.device.type) == ("discriminative", "cpu")
         size = 1 if options.tiny else SLOW_CASE_DIALOGS if slow else DIALOGS_A_STEP
         ours, peer, dialogs = twins(options, decoder, size)
-        speed_up_products(ours)
+        use_fast_linear(ours)
         turns = sum(len(dialog.turns) for dialog in dialogs)
-        our_cost, cost = (_step_cost(model, dialogs, options) for model in (ours, peer))
+        sides: list[Any] = [objective_for(ours), peer]
+        loss, peer_loss = (mean_loss(side, side.collate(dialogs)) for side in sides)
+        our_cost, cost = (_step_cost(side, dialogs, options) for side in sides)
         yield compare(
             f"train RAA-Net, {decoder}, {turns} turns",
             "raanet-by-round",
             our_cost,
             cost,
+            {"loss": (loss, peer_loss)},
             turns_per_s=round(turns / our_cost.seconds, 1),
             peer_turns_per_s=round(turns / cost.seconds, 1),
         )
@@ -76,8 +80,8 @@ def twins(options: Options, decoder: Any, count: int) -> tuple[RaaNet, "ByRound"
 
 def _step_cost(model: Any, dialogs: Sequence[Dialog], options: Options) -> Cost:
     """From text to updated weights, since finding what is shared is part of our work."""
-    engine = PlainEngine(model, OptimizerConfig())
-    return measure(lambda: train_step(engine, model.collate(dialogs), rate=1e-5), options)
+    strategy = PlainStrategy(model, OptimizerConfig())
+    return measure(lambda: strategy.step(model.collate(dialogs)), options)
 
 
 @dataclass(frozen=True)
@@ -138,10 +142,8 @@ class ByRound(nn.Module):
         for name in ("question_lstm", "history_lstm"):
             setattr(self.encoder, name, StockLstm(getattr(ours.encoder, name)))
         self.answer_lstm = StockLstm(ours.answer_lstm)
-        self.head = deepcopy(ours.head) if ours.writes else None
-        self.split = Splitter(ours.vocabulary, ours.config.caps)
-        self.tokens = cache(lambda text: ours.vocabulary.encode(self.split(text, "answer")))
-        self.targets = cache(self.split.targets)
+        self.head = deepcopy(ours.head) if ours.generates else None
+        self.tokens = cache(ours.vocabulary.read if self.head is None else ours.vocabulary.spell)
 
     @property
     def device(self) -> torch.device:
@@ -149,19 +151,20 @@ class ByRound(nn.Module):
 
     def collate(self, dialogs: Sequence[Dialog]) -> Samples:
         prompts = [Prompt(copy(d), n) for d in dialogs for n in range(len(d.turns))]
-        rounds = pack_rounds(prompts, self.config, self.split, pack=list)
+        split = split_prompts(prompts, self.vocabulary, self.config, self.config.caps)
+        rounds = pack_rounds(split, self.config, pack=list)
         assert rounds.history is not None
         rounds = replace(
             rounds,
             questions=self._unshared(rounds.questions, [1] * len(prompts)),
             history=self._unshared(rounds.history, [prompt.round + 1 for prompt in prompts]),
         )
-        turns = [prompt.turn for prompt in prompts]
+        turns, cap = [prompt.turn for prompt in prompts], self.config.answer_words
         if self.head is None:
-            answers = [self.tokens(text) or [END] for turn in turns for text in turn.options]
+            answers = [self.tokens(text)[:cap] or [END] for turn in turns for text in turn.options]
             wanted = torch.tensor([turn.options.index(turn.answer) for turn in turns])
         else:
-            targets = [self.targets(turn.answer) for turn in turns]
+            targets = [with_end(self.tokens(turn.answer), cap) for turn in turns]
             answers = [[START, *words[:-1]] for words in targets]
             wanted = Padded.of(targets).packed(nn.Identity()).data
         return Samples(rounds, Padded.of(answers), wanted, len(wanted))

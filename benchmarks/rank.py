@@ -40,4 +40,6 @@ def run(options: Options) -> Iterator[Result]:
             if precision == options.precision:
                 details |= describe_floor(ours, works[0], batches, options)
             case = f"rank, {size} at a time, {precision}"
-            yield Result(case, "transformers", seconds / len(turns), peer_s / len(turns), details)
+            work = {"mean_score": (float(ours_found.mean()), float(expected.mean()))}
+            times_s = seconds / len(turns), peer_s / len(turns)
+            yield Result(case, "transformers", *times_s, details, work)

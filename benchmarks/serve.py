@@ -27,7 +27,7 @@ from seesay.dialog import Dialog
 from seesay.models.crossmod import CrossMod
 from seesay.models.folder import save_model
 from seesay.vision.choice import Choice, open_models
-from seesay_serving.access import key_headers
+from seesay_serving.middleware import key_headers
 from seesay_serving.server import serving
 
 USERS, TURNS = 8, 10
@@ -84,7 +84,7 @@ def write_models(options: Options, folder: Path, dialog_count: int) -> list[list
     specs = open_models([Choice.parse(f"patches={folder / 'vit'},size={side}")]).specs
 
     blind, stock, dialogs = twins(options, dialog_count, option_count=1)
-    ours = CrossMod(blind.config, specs, blind.t5, blind.vocabulary)  # it knows this ViT
+    ours = CrossMod(blind.config, blind.t5, blind.vocabulary, specs["patches"])  # it knows this ViT
     save_model(ours, folder / "model")
     torch.save(Stock(ours, stock.t5).to(options.device, stock.t5.dtype).eval(), folder / "stock.pt")
     return [_requests(dialog, photo(seed), ours) for seed, dialog in enumerate(dialogs)]

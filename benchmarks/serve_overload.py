@@ -17,7 +17,7 @@ import torch
 
 from benchmarks.harness import Options
 from benchmarks.serve import Body, converse, write_models
-from seesay_serving.access import key_headers
+from seesay_serving.middleware import key_headers
 from seesay_serving.server import serving
 
 TIMES_CAPACITY, SECONDS = 5, 360

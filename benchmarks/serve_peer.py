@@ -14,9 +14,9 @@ from ray import serve
 from starlette.requests import Request
 from transformers import AutoImageProcessor, ViTModel
 
-from seesay.cluster import place
+from seesay.backends.local_ray import keep_replica_on_loopback
+from seesay.cluster import is_private, place
 from seesay.dialog import Dialog, Prompt, Turn
-from seesay_serving.app import keep_grpc_on_the_nodes_address
 from seesay_serving.server import usable_address
 
 Body = dict[str, Any]
@@ -25,7 +25,8 @@ Body = dict[str, Any]
 @serve.deployment(max_ongoing_requests=128)
 class Batched:
     def __init__(self, stock_file: Path, vit_folder: Path, threads: int) -> None:
-        keep_grpc_on_the_nodes_address()
+        if is_private():
+            keep_replica_on_loopback()
         torch.set_num_threads(threads)
         self.stock = torch.load(stock_file, weights_only=False)  # this run has just written it
         self.processor = AutoImageProcessor.from_pretrained(vit_folder)
@@ -48,7 +49,7 @@ class Batched:
         lengths = [body["max_tokens"] for body in bodies]
         inputs = self.stock.t5_inputs(batch.to(self.stock.device))
         written = self.stock.t5.generate(**inputs, max_new_tokens=max(lengths)).tolist()
-        decode = self.stock.collator.vocabulary.decode
+        decode = self.stock.vocabulary.decode
         return [{"answer": decode(row[1 : 1 + n])} for row, n in zip(written, lengths, strict=True)]
 
 

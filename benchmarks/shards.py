@@ -14,15 +14,15 @@ from PIL import Image
 from transformers import AutoImageProcessor, AutoModel, PreTrainedTokenizerFast
 
 from benchmarks.harness import Options, Result, compare, measure
-from benchmarks.models import every_turn
+from benchmarks.models import TINY_BLOCKS, TINY_T5, every_turn, random_t5
 from benchmarks.text import dialogs_and_tokenizer
 from seesay.dialog import Dialog, FeatureSpec
-from seesay.models.crossmod import CrossModConfig
-from seesay.models.crossmod.batch import Collator
+from seesay.models.crossmod import CrossMod
+from seesay.models.t5.pretrained import convert
 from seesay.models.t5.vocabulary import Vocabulary
 from seesay.shards import ShardSet, ShardWriter
-from seesay.shards.manifest import Manifest
-from seesay.shards.store import Store
+from seesay.shards.format import Manifest
+from seesay.storage import Folder
 from seesay.vision.choice import DEFAULT_MODELS, Choice, open_models
 from seesay.vision.parallel import extract_all
 
@@ -45,7 +45,9 @@ def _stream(options: Options, folder: Path) -> Iterator[Result]:
     shards = _write(dialogs, folder)
     tars = sorted(map(str, folder.glob("*.tar")))
     stock_tokenizer = PreTrainedTokenizerFast(tokenizer_object=tokenizer, pad_token="<pad>")
-    collator = Collator(CrossModConfig(), Vocabulary.adapt(tokenizer), GRID)
+    config = replace(TINY_BLOCKS, queries=32)  # the only size that collating depends on
+    spec = shards.features["patches"]
+    model = CrossMod(config, convert(random_t5(TINY_T5)), Vocabulary.adapt(tokenizer), spec)
 
     def epoch() -> Iterator[list[Dialog]]:
         steps = range(shards.batches_per_epoch(BATCH_DIALOGS))
@@ -72,19 +74,21 @@ def _stream(options: Options, folder: Path) -> Iterator[Result]:
     cases = {
         "stream, read and decode": (epoch, stock_epoch),
         "stream, to ready batches": (
-            lambda: (collator.training_batch(every_turn(batch)) for batch in epoch()),
+            lambda: (model.collate(every_turn(batch)) for batch in epoch()),
             lambda: stock_epoch().map(tokenize).batched(BATCH_DIALOGS, collation_fn=pad),
         ),
     }
     for case, streams in cases.items():
         ours, theirs = (measure(partial(_drain, stream), options) for stream in streams)
-        yield compare(case, "webdataset", ours, theirs, dialogs_per_s=len(shards) // ours.seconds)
+        yield compare(
+            case, "webdataset", ours, theirs, {}, dialogs_per_s=len(shards) // ours.seconds
+        )
 
 
 def _write(dialogs: list[Dialog], folder: Path) -> ShardSet:
     patches = {"patches": torch.randn(GRID[0] * GRID[1], WIDTH).half().numpy()}
     manifest = Manifest(task="visdial", features={"patches": FeatureSpec(WIDTH, GRID, {})})
-    ShardWriter(Store(folder), manifest).write(replace(d, features=patches) for d in dialogs)
+    ShardWriter(Folder(folder), manifest).write(replace(d, features=patches) for d in dialogs)
     return ShardSet(folder)
 
 
@@ -115,4 +119,4 @@ def _extract(options: Options, folder: Path) -> Iterator[Result]:
     streams = (lambda: extract_all(extractor, names, folder.joinpath, ray=False), plain_loop)
     ours, theirs = (measure(partial(_drain, stream), options) for stream in streams)
     speed = round(len(names) / ours.seconds, 1)
-    yield compare("extract, ViT-base patches", "transformers", ours, theirs, images_per_s=speed)
+    yield compare("extract, ViT-base patches", "transformers", ours, theirs, {}, images_per_s=speed)

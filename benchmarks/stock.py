@@ -76,16 +76,18 @@ class Stock(nn.Module):
 
     def __init__(self, ours: CrossMod, t5: Any) -> None:
         super().__init__()
-        self.collator, self.t5 = ours.collator, t5
-        self.rest: Any = deepcopy(ours, {id(ours.t5): nn.Identity()})
+        self.t5, self.vocabulary = t5, ours.vocabulary
+        self.rest: Any = deepcopy(
+            ours, {id(ours.t5): nn.Identity(), id(ours.vocabulary): ours.vocabulary}
+        )
         blocks = self.rest.history_block, self.rest.utterance_block
         self.blocks = [
             (block.bias.table, [StockGroup(g) for g in block.groups]) for block in blocks
         ]
         self.groups = nn.ModuleList(group for _, groups in self.blocks for group in groups)
 
-        assert ours.collator.grid, "the twin reads one picture"
-        cells = torch.cartesian_prod(*map(torch.arange, ours.collator.grid))
+        assert ours.grid, "the twin reads one picture"
+        cells = torch.cartesian_prod(*map(torch.arange, ours.grid))
         near = (cells[:, None] - cells).abs().sum(-1) <= 1
         self.register_buffer("edges", F.pad(near, (1, 0, 1, 0), value=True))
 
@@ -94,15 +96,15 @@ class Stock(nn.Module):
         return self.edges.device
 
     def collate(self, prompts: Sequence[Prompt]) -> PaddedBatch:
-        scripts = self.collator.scripts(prompts)
-        history, utterance = zip(*(script.for_blocks() for script in scripts), strict=True)
+        tokenized = self.rest.tokenize(prompts)
+        history, utterance = zip(*(each.for_blocks() for each in tokenized), strict=True)
         return PaddedBatch(
             torch.from_numpy(np.stack([p.dialog.features["patches"] for p in prompts])),
-            padded([script.caption for script in scripts]),
+            padded([each.caption for each in tokenized]),
             padded(history, "left"),
             padded(utterance, "left"),
-            padded([script.for_t5() for script in scripts]),
-            padded([[*script.target(), script.marks.end] for script in scripts]),
+            padded([each.for_t5() for each in tokenized]),
+            padded([[*each.target(), self.vocabulary.end] for each in tokenized]),
         )
 
     def forward(self, batch: PaddedBatch) -> Tensor:
@@ -126,8 +128,8 @@ class Stock(nn.Module):
             self.blocks, (batch.history, batch.utterance), strict=True
         ):
             x = torch.cat([words(text[:, :-count]), queries], dim=1)
-            places = torch.arange(text.shape[1], device=text.device)
-            bias = table(T5Attention._relative_position_bucket(places - places[:, None]))
+            positions = torch.arange(text.shape[1], device=text.device)
+            bias = table(T5Attention._relative_position_bucket(positions - positions[:, None]))
             mask = torch.where(
                 (text == PAD)[:, None, None], -1e4, bias.permute(2, 0, 1)
             ).contiguous()
@@ -147,7 +149,7 @@ class Stock(nn.Module):
         inputs = self.t5_inputs(self.collate(prompts).to(self.device))
         counts = [len(texts) for texts in options]
         turn = torch.repeat_interleave(torch.tensor(counts)).to(self.device)
-        vocabulary, texts = self.collator.vocabulary, list(chain(*options))
+        vocabulary, texts = self.vocabulary, list(chain(*options))
         tokens = vocabulary.encode(texts)
         labels = padded([[*tokens[text], vocabulary.end] for text in texts]).to(self.device)
         losses = self._losses(

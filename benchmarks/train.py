@@ -9,11 +9,11 @@ import torch
 from benchmarks import raanet_by_round
 from benchmarks.harness import Cost, Options, Result, compare, in_turns, peak_bytes
 from benchmarks.models import every_turn, twins
-from seesay.models.protocol import Batch
-from seesay.products import speed_up_products
+from benchmarks.plain import PlainStrategy, mean_loss
+from seesay.linear import use_fast_linear
 from seesay.training.costs import flops_per_token, peak_flops
+from seesay.training.objectives import Likelihood
 from seesay.training.optimizer import OptimizerConfig
-from seesay.training.step import PlainEngine, train_step
 
 DIALOGS_A_STEP = {"cpu": 1, "cuda": 32}
 STEPS = {"cpu": 3, "cuda": 8}
@@ -29,7 +29,8 @@ def run(options: Options) -> Iterator[Result]:
 def _crossmod(options: Options) -> Iterator[Result]:
     device = options.device
     size, count = DIALOGS_A_STEP[device.type], STEPS[device.type]
-    ours, stock, dialogs = twins(options, size * count * POOL, option_count=1)
+    model, stock, dialogs = twins(options, size * count * POOL, option_count=1)
+    ours = Likelihood(model)
     # Dialogs, and for grouping turns, are taken evenly from all lengths: the text is alike.
     chosen = sorted(dialogs, key=lambda dialog: ours.collate([dialog]).tokens)[POOL // 2 :: POOL]
     steps = [chosen[n::count] for n in range(count)]
@@ -42,9 +43,10 @@ def _crossmod(options: Options) -> Iterator[Result]:
         "transformers-grouped": [stock.collate(by_length[n : n + turns]) for n in middles],
     }
 
+    losses = mean_loss(ours, packed[0]), mean_loss(stock, padded["transformers"][0])
     tokens = sum(batch.tokens for batch in packed) / count
     flops = tokens * flops_per_token(ours, [packed[count // 2]])
-    speed_up_products(ours)  # as `seesay train` does
+    use_fast_linear(ours)  # as `seesay train` does
     our_cost = _step_cost(ours, packed, ours.collate(steps[0][:1]), options)
     details = {
         "turns_per_s": round(turns / our_cost.seconds, 2),
@@ -61,13 +63,14 @@ def _crossmod(options: Options) -> Iterator[Result]:
             cost = _step_cost(stock, batches, stock.collate(by_length[:2]), options)
             peer_tokens = round(sum(batch.tokens for batch in batches) / count)
             case = f"train, {turns} turns a step, peer {mode}"
-            yield compare(case, peer, our_cost, cost, **details, peer_tokens=peer_tokens)
+            peer_turns = sum(len(batch.labels) for batch in batches) / count
+            work = {"loss": losses, "turns": (turns, peer_turns)}
+            yield compare(case, peer, our_cost, cost, work, **details, peer_tokens=peer_tokens)
 
 
-def _step_cost(model: Any, batches: Sequence[Batch], small: Batch, options: Options) -> Cost:
+def _step_cost(model: Any, batches: Sequence[Any], small: Any, options: Options) -> Cost:
     """The mean time, and the peak of the longest batch with the weights and Adam's moments."""
-    engine = PlainEngine(model, OptimizerConfig())
-    step = partial(train_step, engine, rate=1e-5)
+    step = PlainStrategy(model, OptimizerConfig()).step
     (seconds,) = in_turns([step], small, batches, options)
     held = 3 * sum(parameter.nbytes for parameter in model.parameters())
     peak = peak_bytes(partial(step, max(batches, key=lambda batch: batch.tokens)), options.device)

@@ -7,7 +7,7 @@ from matplotlib.backends.backend_agg import RendererAgg
 from PIL import Image
 
 from seesay.dialog import Album, Dialog, Memory, Prompt, Result, Turn
-from seesay.models.protocol import Explanation, Look
+from seesay.models.interface import Explanation, Look
 from seesay.pictures import draw_explanation
 from seesay.vision.extractor import grid_boxes
 

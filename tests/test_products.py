@@ -23,7 +23,7 @@ def test_the_product_and_its_gradients_match_float64(shape, frozen, bias):
     layer, x = nn.Linear(7, 4, bias), torch.randn(*shape, 2)[..., 0]  # not contiguous
     layer.weight.requires_grad_(frozen != "weight")
     exact = deepcopy(layer).double()
-    products.speed_up_products(layer)
+    products.use_fast_linear(layer)
 
     def run(layer, x):
         y = layer(x.requires_grad_(frozen != "x"))
@@ -38,7 +38,7 @@ def test_the_product_and_its_gradients_match_float64(shape, frozen, bias):
 def test_the_cost_of_a_step_counts_these_products_too(monkeypatch):
     corpus = ToyCorpus(3)
     model = tiny_raanet(corpus).cpu()
-    products.speed_up_products(model)
+    products.use_fast_linear(model)
     batches = [model.collate(corpus.dialogs)]
     counted = flops_per_token(model, batches)
     monkeypatch.setattr(products, "LEAST_WORK", 2**60)

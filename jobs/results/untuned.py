@@ -1,6 +1,6 @@
 """VisDial's metrics for a Flan-T5 that was never fine-tuned, and what fine-tuning gains.
 
-It gets a prompt in plain words: seesay's own marks mean nothing to a model that has not seen them.
+It gets a prompt in plain words: seesay's special tokens mean nothing to a model that has not seen them.
 """
 
 import argparse
@@ -14,16 +14,14 @@ import torch
 
 from seesay.dialog import Dialog
 from seesay.models.packing import pack
-from seesay.models.t5.decoder import Encoded
-from seesay.models.t5.model import T5
+from seesay.models.t5.model import T5, EncoderOutput
 from seesay.models.t5.pretrained import convert, download
 from seesay.models.t5.scoring import score_candidates
 from seesay.models.t5.vocabulary import Vocabulary
-from seesay.scoring.metrics import Metrics, Predictions, Results
-from seesay.scoring.ranks import rank_metrics, ranks_from_scores
-from seesay.scoring.ratios import Ratios
-from seesay.scoring.report import print_metrics
 from seesay.shards import ShardSet
+from seesay.tasks.metrics import Metrics, Predictions, Results, rank_metrics, ranks_from_scores
+from seesay.tasks.ratios import Ratios
+from seesay_cli.score import print_metrics
 
 PROMPT = "Answer the last question about a photo of {caption}. {past} Q: {question} A:"
 
@@ -41,8 +39,8 @@ def ranked(t5: T5, vocabulary: Vocabulary, dialog: Dialog) -> Predictions:
         text: [*ids, vocabulary.end]
         for text, ids in vocabulary.encode(chain(asked, *options)).items()
     }
-    text, owners = pack([tokens[prompt] for prompt in asked])
-    encoded = Encoded(t5.encode(t5.embedding(text.tokens)[None], text), owners)
+    text, segment_ids = pack([tokens[prompt] for prompt in asked])
+    encoded = EncoderOutput(t5.encode(t5.embedding(text.tokens)[None], text), segment_ids)
     candidates = [[tokens[option] for option in row] for row in options]
     scores = score_candidates(t5, encoded, candidates, vocabulary.start)
     ranks = map(ranks_from_scores, dialog.turns, (row.tolist() for row in scores))

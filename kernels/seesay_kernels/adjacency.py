@@ -1,6 +1,7 @@
 """Which keys each query sees, packed once for all layers and both passes."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -28,6 +29,10 @@ class Adjacency:
     @property
     def shape(self) -> tuple[int, int, int]:
         return self.spans.shape[0], self.query_count, self.key_count
+
+    @property
+    def device(self) -> torch.device:
+        return self.bits.device
 
     def to(self, device: torch.device | str) -> Self:
         return replace(
@@ -150,18 +155,41 @@ class Adjacency:
     def to_dense(self) -> Tensor:
         """bool [B, Lq, Lk]"""
         down, across = tile_count(self.query_count), tile_count(self.key_count)
-        batch, strip = self.owners()
+        batch, strip = self.entry_strips()
         own = strip < down
         words = self.bits.new_zeros(self.shape[0], down, TILE, across)
         words[batch[own], strip[own], :, self.others[own]] = self.bits[own]
         return unpack(words.flatten(1, 2)[:, : self.query_count]).flatten(2)[..., : self.key_count]
 
-    def owners(self) -> tuple[Tensor, Tensor]:
+    def entry_strips(self) -> tuple[Tensor, Tensor]:
         """For each entry, the batch item and the strip that list it."""
         starts = self.spans[..., 0].flatten().contiguous()
-        owner = torch.searchsorted(starts, _arange(len(self.others), starts), right=True) - 1
+        strip = torch.searchsorted(starts, _arange(len(self.others), starts), right=True) - 1
         strips = max(self.spans.shape[1], 1)
-        return owner // strips, owner % strips
+        return strip // strips, strip % strips
+
+
+@dataclass(frozen=True, eq=False)
+class KeyLengths:
+    """The adjacency of a decoding step: each batch item's one query sees its first keys."""
+
+    lengths: Tensor  # [B]
+    key_count: int
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
+        return len(self.lengths), 1, self.key_count
+
+    @property
+    def device(self) -> torch.device:
+        return self.lengths.device
+
+    def to_dense(self) -> Tensor:
+        return _arange(self.key_count, self.lengths) < self.lengths[:, None, None]
+
+    @cached_property
+    def tiles(self) -> Adjacency:
+        return Adjacency.from_dense(self.to_dense())
 
 
 def _list_tiles(
@@ -172,9 +200,9 @@ def _list_tiles(
     first_strip, rows = rows // max(down, 1) * (down + across), rows % max(down, 1)
     least, most = bits.amin(1), bits.amax(1)
     kind = (least == most) * ((most == -1) + 2 * (most == 0))  # partial, full, empty
-    places = torch.stack([rows, down + columns]).add(first_strip).mul(3).add(kind).flatten()
-    places, order = places.sort(stable=True)
-    spans = torch.searchsorted(places, _arange(batch * (down + across) * 3, places), out_int32=True)
+    slots = torch.stack([rows, down + columns]).add(first_strip).mul(3).add(kind).flatten()
+    slots, order = slots.sort(stable=True)
+    spans = torch.searchsorted(slots, _arange(batch * (down + across) * 3, slots), out_int32=True)
     others = torch.cat([columns, rows])[order].int()
     return (
         spans.view(batch, down + across, 3),
@@ -209,8 +237,8 @@ def _(sees: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def _runs(firsts: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
     """For each n, `counts[n]` numbers from `firsts[n]` on. Gives their n, and the numbers."""
-    owners = torch.repeat_interleave(counts)
-    return owners, (firsts + counts - counts.cumsum(0))[owners] + _arange(len(owners), owners)
+    runs = torch.repeat_interleave(counts)
+    return runs, (firsts + counts - counts.cumsum(0))[runs] + _arange(len(runs), runs)
 
 
 def _arange(count: int, like: Tensor) -> Tensor:

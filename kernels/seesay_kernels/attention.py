@@ -1,11 +1,12 @@
-"""The public function: it checks its arguments and picks a backend."""
+"""The public function: it checks its arguments and chooses the path."""
 
 from typing import Literal
 
 import torch
 from torch import Tensor
 
-from seesay_kernels.adjacency import Adjacency
+from seesay_kernels import sdpa_path
+from seesay_kernels.adjacency import Adjacency, KeyLengths
 from seesay_kernels.bias import RelativeBias
 from seesay_kernels.dropout import draw_seed
 from seesay_kernels.ops import attend
@@ -18,7 +19,7 @@ def adjacency_attention(
     q: Tensor,
     k: Tensor,
     v: Tensor,
-    adjacency: Tensor | Adjacency,
+    adjacency: Tensor | Adjacency | KeyLengths,
     scale: float | None = None,
     backend: Literal["auto", "triton", "torch"] = "auto",
     *,
@@ -40,10 +41,15 @@ def adjacency_attention(
         raise ValueError(f"scale must be positive, not {scale}")
     if not 0 <= dropout < 1:
         raise ValueError(f"dropout must be at least 0 and below 1, not {dropout}")
-
-    table = query_positions = key_positions = None
     if bias is not None:
         _check_bias(bias, q, k)
+
+    if backend == "auto" and not dropout and _is_cpu_inference(q) and sdpa_path.fits(adjacency):
+        return sdpa_path.attend(q, k, v, adjacency, scale, bias)
+    if isinstance(adjacency, KeyLengths):
+        adjacency = adjacency.tiles
+    table = query_positions = key_positions = None
+    if bias is not None:
         table, query_positions, key_positions = (part.contiguous() for part in bias)
     out, _ = attend(
         q,
@@ -63,6 +69,11 @@ def adjacency_attention(
     return out
 
 
+def _is_cpu_inference(q: Tensor) -> bool:
+    eager = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
+    return q.is_cpu and q.dtype != torch.float64 and not torch.is_grad_enabled() and eager
+
+
 def _uses_triton(backend: str, q: Tensor) -> bool:
     if backend not in ("auto", "triton", "torch"):
         raise ValueError(f"backend must be 'auto', 'triton' or 'torch', not {backend!r}")
@@ -75,7 +86,7 @@ def _uses_triton(backend: str, q: Tensor) -> bool:
     return backend == "triton" or (backend == "auto" and supported and q.is_cuda)
 
 
-def _check_inputs(q: Tensor, k: Tensor, v: Tensor, adjacency: Adjacency) -> None:
+def _check_inputs(q: Tensor, k: Tensor, v: Tensor, adjacency: Adjacency | KeyLengths) -> None:
     if (
         (q.ndim, k.ndim) != (4, 4)
         or k.shape != v.shape
@@ -89,10 +100,10 @@ def _check_inputs(q: Tensor, k: Tensor, v: Tensor, adjacency: Adjacency) -> None
         raise ValueError(
             f"q, k and v must share a floating dtype, not {q.dtype}, {k.dtype} and {v.dtype}"
         )
-    if not q.device == k.device == v.device == adjacency.bits.device:
+    if not q.device == k.device == v.device == adjacency.device:
         raise ValueError(
             "q, k, v and adjacency must be on one device, "
-            f"not {q.device}, {k.device}, {v.device} and {adjacency.bits.device}"
+            f"not {q.device}, {k.device}, {v.device} and {adjacency.device}"
         )
     _check_batched("adjacency", adjacency.shape, q.shape[0], q.shape[2], k.shape[2])
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from seesay.assistant import Assistant
-    from seesay.assistant.subject import Subject
+    from seesay.vision.processor import VisualInput
 
 __all__ = ["load", "load_album"]
 
@@ -37,14 +37,14 @@ def load_album(
     *,
     graph_id: str | int | None = None,
     features: Mapping[str, Any] | None = None,
-) -> "Subject":
+) -> "VisualInput":
     """A memory graph in COMET's format, which a model takes in place of an image.
 
     `graph_id` chooses among several in one file. `features`, with a row for each memory, stand
     in place of the photos.
     """
-    from seesay.assistant.subject import read_album
     from seesay.files import user_path
+    from seesay.tasks.comet.processor import read_album
 
     folders = [image_folders] if isinstance(image_folders, str | Path) else image_folders
     return read_album(

@@ -8,27 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from seesay.errors import SeesayError
-from seesay.files import written_whole
+from seesay.files import check_output
+from seesay.storage import written_whole
 
 Row = Mapping[str, Any]
 
 FORMULA = re.compile(r"\s*[=+@-]|[\t\r]")  # what a spreadsheet would run
 NUMBER = re.compile(r"[+-]?\d+([.,]\d+)?")
 JSON_VALUE = r"""(?:"(?:[^"\\]|\\.)*"|[\w.+-]+)"""
-
-
-def check_output(path: Path, suffixes: Sequence[str], ours: re.Pattern[bytes]) -> None:
-    """Before any work. An earlier file is replaced only if it starts as `ours` do."""
-    if suffixes and path.suffix.lower() not in suffixes:
-        raise SeesayError(f"{path} must end in {' or '.join(suffixes)}")
-    if not next(parent for parent in path.absolute().parents if parent.exists()).is_dir():
-        raise SeesayError(f"{path} cannot be written: a file is in the place of its folder")
-    if path.exists():
-        with path.open("rb") as file:
-            start = file.read(2**20)
-        if start and not ours.match(start):
-            raise SeesayError(f"{path} holds something else, which would be lost: name a new file")
 
 
 def check_table(path: Path, columns: Sequence[str]) -> None:

@@ -3,38 +3,22 @@
 import logging
 import math
 import os
-import signal
-import tempfile
-import threading
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
-from typing import NamedTuple
-from unittest.mock import patch
-
-import fsspec
-import psutil
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from itertools import cycle
+from typing import Any, NamedTuple, TypeVar
 
 from seesay.errors import SeesayError
 
-PRIVATE_ENVIRONMENT = {
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on Linux too, this binds every port to loopback
-    "GLOO_SOCKET_IFNAME": "lo",
-    "NCCL_SOCKET_IFNAME": "lo",
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": "0",
-    "RAY_metrics_report_interval_ms": "1000",
-}
-# Parts of Ray's start-up that no setting turns off.
-LEFT_OUT = (
-    # Even with the dashboard and usage statistics off, it asks cloud metadata addresses.
-    "node.Node.start_api_server",
-    "node.Node.start_monitor",  # one machine needs no autoscaler
-    "node.Node.start_log_monitor",
-    "worker.listen_error_messages",  # prints routine events; faults arrive as exceptions
-    "utils.set_sigterm_handler",  # it would outlive the cluster
-)
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+PRIVATE = "SEESAY_PRIVATE_RAY"  # set in every process of a Ray that seesay started
 NICENESS = "RAY_worker_niceness"
-OBJECT_STORE_BYTES = 256 * 2**20  # only requests pass through it: workers read shards themselves
+ACTOR_RESTARTS = 3
+TASKS_IN_FLIGHT = 2  # for each actor, so that none waits for its next
 
 
 class Placement(NamedTuple):
@@ -63,21 +47,27 @@ def connect() -> AbstractContextManager[None]:
 
     if ray.is_initialized():
         return nullcontext()
-    address = os.environ.get("RAY_ADDRESS")  # Ray sets it for a submitted job
-    return _joined(address) if address else _private()
+    if address := os.environ.get("RAY_ADDRESS"):  # Ray sets it for a submitted job
+        return _joined(address)
+    from seesay.backends import local_ray
+
+    return local_ray.started({PRIVATE: "1"} | full_priority())
+
+
+def is_private() -> bool:
+    """On any other cluster, seesay patches nothing."""
+    return PRIVATE in os.environ
 
 
 def place(
     workers: int | None = None, nodes: list[dict[str, float]] | None = None, device: str = "auto"
 ) -> Placement:
     """How workers fit on the cluster: one on each GPU if it can have any, else on its cores."""
-    import ray
-
     limits: dict[str, int] = {}  # of the autoscaler, if there is one
     if nodes is None:
-        leaving = draining_nodes()
-        nodes = [n["Resources"] for n in ray.nodes() if n["Alive"] and n["NodeID"] not in leaving]
-        limits = ray._private.state.state.get_max_resources_from_cluster_config() or {}
+        from seesay.backends import ray_state
+
+        nodes, limits = ray_state.lasting_nodes(), ray_state.autoscaler_limits()
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
     most = max(gpus, limits.get("GPU", 0))
     if device == "gpu" or (most and device == "auto"):
@@ -97,20 +87,45 @@ def full_priority() -> dict[str, str]:
     return {NICENESS: os.environ.get(NICENESS, "0")}
 
 
-def draining_nodes() -> set[str]:
-    """The ids of the nodes that have been told to go, as when a pod is evicted."""
+def map_on_actors(
+    start: Callable[[], Callable[[In], Out]],
+    items: Iterable[In],
+    resources: Sequence[Mapping[str, Any]],
+) -> Generator[Out, None, None]:
+    """The items' results, in order, from an actor for each of `resources`.
+
+    Each actor calls `start` once, for its function. One that dies is replaced, and does its items
+    again. Unlike `ray.util.ActorPool.map`, this takes items only as the actors need them.
+    """
     import ray
 
-    return set(ray._private.state.state.get_draining_nodes())
-
-
-def absolute_url(url: str) -> str:
-    """`url` as workers understand it, whatever their working directory."""
+    kind: Any = ray.remote(max_restarts=ACTOR_RESTARTS, max_task_retries=ACTOR_RESTARTS)(_Actor)
+    actors = [kind.options(**options).remote(start) for options in resources]
+    pending: deque[Any] = deque()
     try:
-        fs, path = fsspec.url_to_fs(url)
-    except (ValueError, ImportError) as error:
-        raise SeesayError(f"{url}: {error}") from error
-    return os.path.normpath(path) if "file" in fs.protocol else url.rstrip("/")
+        for actor, item in zip(cycle(actors), items, strict=False):
+            pending.append(actor.call.remote(item))
+            if len(pending) >= TASKS_IN_FLIGHT * len(actors):
+                yield ray.get(pending.popleft())
+        while pending:
+            yield ray.get(pending.popleft())
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause if isinstance(error.cause, SeesayError) else error from None
+    except ray.exceptions.RayError as error:
+        cause = " ".join(str(error).split())[:300]
+        raise SeesayError(f"a worker was lost {ACTOR_RESTARTS + 1} times: {cause}") from error
+    finally:
+        for actor in actors:
+            ray.kill(actor)
+
+
+class _Actor:
+    def __init__(self, start: Callable[[], Callable[[Any], Any]]) -> None:
+        # The first task starts it, since a task's errors reach the user as they were raised.
+        self.function = cache(start)
+
+    def call(self, item: Any) -> Any:
+        return self.function()(item)
 
 
 @contextmanager
@@ -133,61 +148,3 @@ def _joined(address: str) -> Iterator[None]:
         yield
     finally:
         ray.shutdown()
-
-
-@contextmanager
-def _private() -> Iterator[None]:
-    import ray
-
-    with ExitStack() as stack:
-        stack.enter_context(patch.dict(os.environ, PRIVATE_ENVIRONMENT | full_priority()))
-        # Ray read the first of those variables when it was imported.
-        stack.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
-        # Not under TMPDIR: the path of a Unix socket holds only 107 bytes.
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="seesay-", dir="/tmp"))
-        stack.enter_context(handling_signals(signal.SIGTERM, handler=signal.default_int_handler))
-        stack.callback(_stop, folder)
-        with ExitStack() as starting:
-            for part in LEFT_OUT:
-                starting.enter_context(patch(f"ray._private.{part}"))
-            # Slurm and systemd send SIGTERM to all processes. Ray's inherit this mask, and so
-            # last until this one has saved its work.
-            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
-            starting.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
-            ray.init(
-                "local",
-                include_dashboard=False,
-                object_store_memory=OBJECT_STORE_BYTES,
-                logging_level=logging.ERROR,
-                log_to_driver=False,
-                _temp_dir=folder,
-            )
-        yield
-
-
-def _stop(folder: str) -> None:
-    """End Ray's processes, even after half a start. Ray's own way leaves some for a minute."""
-    import ray
-
-    with handling_signals(signal.SIGINT, signal.SIGTERM, handler=signal.SIG_IGN):
-        with patch("ray._private.node.Node.kill_all_processes"):
-            ray.shutdown()
-        started = []
-        for child in psutil.Process().children():
-            with suppress(psutil.Error):
-                if any(folder in word for word in child.cmdline()):
-                    child.suspend()  # or it could start a process that is not on the list
-                    started += [child, *child.children(recursive=True)]
-        for process in started:
-            with suppress(psutil.NoSuchProcess):
-                process.kill()
-        psutil.wait_procs(started, timeout=2)
-
-
-@contextmanager
-def handling_signals(*numbers: signal.Signals, handler: "signal._HANDLER") -> Iterator[None]:
-    with ExitStack() as stack:
-        if threading.current_thread() is threading.main_thread():
-            for number in numbers:
-                stack.callback(signal.signal, number, signal.signal(number, handler))
-        yield

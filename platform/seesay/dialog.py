@@ -1,6 +1,6 @@
 """The one record that every reader gives and every model takes."""
 
-from collections.abc import Mapping
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -79,10 +79,13 @@ class Dialog:
     system: str = ""  # a chat's instructions, which neither paper's model reads
 
     @property
+    def image_names(self) -> list[str | None]:
+        """Of every picture that the dialog is about, or None for one that has no name."""
+        return [memory.image for memory in self.album.memories] if self.album else [self.image]
+
+    @property
     def images(self) -> tuple[str, ...]:
-        """The name of every picture that the dialog is about."""
-        names = [memory.image for memory in self.album.memories] if self.album else [self.image]
-        return tuple(name for name in names if name is not None)
+        return tuple(name for name in self.image_names if name is not None)
 
 
 class Prompt(NamedTuple):
@@ -101,6 +104,21 @@ class Prompt(NamedTuple):
         turn = replace(self.turn, call=call, result=result)
         dialog = replace(self.dialog, turns=(*self.dialog.turns[: self.round], turn))
         return Prompt(dialog, self.round, after_call=True)
+
+
+class Step(NamedTuple):
+    """One use of a model: it ranks the options or, if there are none, generates."""
+
+    prompt: Prompt
+    options: Sequence[str] = ()
+
+
+# It yields steps, is sent the turn that each gave, and returns the whole. Only the last may rank.
+Steps = Generator[Step, Turn, Turn]
+
+
+def single_step(prompt: Prompt, options: Sequence[str] = ()) -> Steps:
+    return (yield Step(prompt, options))
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,10 +2,11 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import re
+from collections.abc import Sequence
 from pathlib import Path
-from uuid import uuid4
+
+from seesay.errors import SeesayError
 
 PICTURE_SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".gif", ".bmp", ".tif", ".tiff"),
@@ -28,13 +29,20 @@ def digest_of(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-@contextmanager
-def written_whole(path: Path) -> Iterator[Path]:
-    """A file to write, which takes the name `path` once all has gone well."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    part = path.with_name(f".{uuid4().hex}.part")
-    try:
-        yield part
-        part.replace(path)
-    finally:
-        part.unlink(missing_ok=True)
+def refuse_lfs_pointer(name: object, start: bytes) -> None:
+    """A clone made without Git LFS holds a short pointer in place of each large file."""
+    if start.startswith(b"version https://git-lfs"):
+        raise SeesayError(f"{name} is a Git LFS pointer, not the data: run `git lfs pull`")
+
+
+def check_output(path: Path, suffixes: Sequence[str], ours: re.Pattern[bytes]) -> None:
+    """Before any work. An earlier file is replaced only if it starts as `ours` do."""
+    if suffixes and path.suffix.lower() not in suffixes:
+        raise SeesayError(f"{path} must end in {' or '.join(suffixes)}")
+    if not next(parent for parent in path.absolute().parents if parent.exists()).is_dir():
+        raise SeesayError(f"{path} cannot be written: a file is in the place of its folder")
+    if path.exists():
+        with path.open("rb") as file:
+            start = file.read(2**20)
+        if start and not ours.match(start):
+            raise SeesayError(f"{path} holds something else, which would be lost: name a new file")

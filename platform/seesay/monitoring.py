@@ -5,11 +5,16 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from fsspec.implementations.local import LocalFileSystem
 
-from seesay.signed import write_signed
+from seesay.storage import Folder
 
 ALERTS = Path(__file__).with_name("alerts.yaml")  # in a checkout, a link to k8s/base/alerts.yaml
+
+
+def address(host: str, port: int) -> str:
+    """Where a client on this machine reaches a server that listens on `host`."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
 
 
 def write_prometheus_config(
@@ -20,10 +25,9 @@ def write_prometheus_config(
     if token_file:
         # Prometheus would look for a relative path beside its configuration.
         scrape["authorization"] = {"credentials_file": str(token_file.absolute())}
-    folder.mkdir(parents=True, exist_ok=True)
 
     def write(name: str, content: object) -> str:
-        return write_signed(LocalFileSystem(), str(folder), name, yaml.safe_dump(content), job)
+        return Folder(folder).write_signed(name, yaml.safe_dump(content), job)
 
     config = {
         "global": {"scrape_interval": "5s", "evaluation_interval": "15s"},

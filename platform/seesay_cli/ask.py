@@ -8,6 +8,7 @@ from pathlib import Path
 
 from seesay.errors import SeesayError
 from seesay.files import user_path
+from seesay_cli.options import add_decoding_options
 
 FIGURE_TYPES = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
 
@@ -48,12 +49,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     add("--images", action="append", default=[], metavar="FOLDER", help="of its photos")
     add("--graph-id", metavar="ID", help="which graph, if the file holds several")
 
-    add = parser.add_argument_group("writing answers").add_argument
-    add("--beams", type=int, default=1, metavar="N", help="for beam search (default: 1, greedy)")
-    add("--temperature", type=float, default=0.0, metavar="T", help="above 0, sample (default: 0)")
-    add("--top-p", type=float, default=1.0, metavar="P", help="for nucleus sampling (default: 1)")
-    add("--seed", type=int, metavar="N", help="for sampling")
-    add("--max-tokens", type=int, metavar="N", help="of an answer (default: 64; 160 for an album)")
+    add_decoding_options(parser)
 
 
 def run(args: Namespace) -> None:

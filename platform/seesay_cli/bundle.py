@@ -13,19 +13,17 @@ def run(args: Namespace) -> None:
 
     import msgspec
 
-    from seesay.cluster import absolute_url
     from seesay.errors import SeesayError
+    from seesay.models.files import MOMENTS_FILE, WEIGHTS_FILE, ModelFiles
     from seesay.models.folder import check_intact, read_config
-    from seesay.models.storage import MOMENTS_FILE, WEIGHTS_FILE, ModelFiles
-    from seesay.vision.backbones import BACKBONES, Recipe
-    from seesay.vision.bundle import bundle
+    from seesay.vision.backbones import BACKBONES, Recipe, bundle
 
     extractors = [spec["extractor"] for spec in read_config(args.model)["features"].values()]
     model, out = ModelFiles(args.model), ModelFiles(args.out)
-    in_place = absolute_url(args.model) == absolute_url(args.out)
+    in_place = model.absolute_url == out.absolute_url
     if out.is_ours() and not in_place:  # only an earlier bundle of this model may go
         same = out.is_complete() and out.checksum(WEIGHTS_FILE) == model.checksum(WEIGHTS_FILE)
-        if not same or MOMENTS_FILE in out.names():
+        if not same or MOMENTS_FILE in out.files():
             raise SeesayError(f"{args.out} holds another model: choose another folder")
     with model.reading() as source, out.writing() as folder:
         check_intact(args.model, source)

@@ -1,8 +1,6 @@
 """What `seesay ask` does: one conversation in the terminal."""
 
-import sys
 from argparse import Namespace
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,15 +8,15 @@ from PIL import ExifTags, Image
 
 import seesay
 from seesay.assistant import Assistant
-from seesay.assistant.subject import Subject
 from seesay.dialog import Prompt, Turn
-from seesay.errors import SeesayError
-from seesay.files import written_whole
-from seesay.inference.generation import Decoding, generate
-from seesay.models.crossmod.calls import slot_texts
-from seesay.models.crossmod.graphs import attributes
+from seesay.errors import SeesayError, note
+from seesay.inference.sampler import Decoding
+from seesay.storage import written_whole
+from seesay.tasks.comet.album import describe_call
 from seesay.vision import Extractor, read_image
 from seesay.vision.imported import open_feature_file
+from seesay.vision.processor import VisualInput
+from seesay_cli.options import decoding_options
 
 FIGURE_MARK = "seesay ask --explain"  # in a figure's tags, so that only a figure is replaced
 
@@ -30,7 +28,7 @@ def _holds_a_figure_at_most(path: Path) -> bool:
 
 def report_unknown_words(assistant: Assistant, *texts: str) -> None:
     if words := assistant.unknown_words(*texts):
-        print(f"seesay: the model does not know the words {', '.join(words)}", file=sys.stderr)
+        note(f"the model does not know the words {', '.join(words)}")
 
 
 class Chat:
@@ -40,71 +38,57 @@ class Chat:
             raise SeesayError(f"--explain would overwrite the picture {args.image}")
         if args.explain and not _holds_a_figure_at_most(args.explain):
             raise SeesayError(f"{args.explain} holds something else: name a new file")
-        self.decoding = Decoding(
-            args.max_tokens, args.beams, args.temperature, args.top_p, args.seed
-        )
+        self.decoding = Decoding(**decoding_options(args))
         if args.options and self.decoding != Decoding():
             raise SeesayError("--options are ranked, not written: leave out the writing options")
-        self.subject = self._read_subject()
-        self.picture, self.photos = self.subject.picture, self.subject.photos
-        if self.picture:
-            read_image(self.picture, for_side=1)  # a bad file need not wait for the model
+        self.visual = self._read_visual()
+        self.pictures = self.visual.pictures
+        if self.pictures == (args.image,):
+            read_image(args.image, for_side=1)  # a bad file need not wait for the model
         self.assistant = seesay.load(args.model, precision=args.precision)
-        if not self.assistant.model.writes and not args.options:
+        if not self.assistant.model.generates and not args.options:
             raise SeesayError("this model ranks answers and writes none: give --options")
-        self.boxes = self.assistant.sight.boxes(self.subject) if args.explain else {}
-        if args.features or self.assistant.sight.imported:
-            self.subject = Subject((), self._import_features(), self.subject.album)
-        self.assistant.sight.features(self.subject)  # refuses before a question is typed
+        self.boxes = self.assistant.processor.boxes(self.visual) if args.explain else {}
+        if args.features or self.assistant.processor.imported:
+            self.visual = VisualInput((), self._import_features(), self.visual.album)
+        self.assistant.processor.features(self.visual)  # refuses before a question is typed
 
     def ask(self, question: str) -> None:
-        assistant, options, caption = self.assistant, self.args.options, self.args.caption
-        prompt = assistant.prompt(self.subject, question, self.history, caption)
-        if dropped := assistant.model.dropped_turns(prompt):
-            print(f"seesay: no room for the oldest turns: {dropped} left out", file=sys.stderr)
-        report_unknown_words(assistant, question, caption, *options or ())
-        turn = prompt.turn
-        if assistant.model.protocol or not options:  # options are replies: a call comes first
-            turn = generate(assistant.model, [prompt], decoding=self.decoding)[0]
-        self._print_call(turn)
-        if options:
-            scores = assistant.rank(self.subject, question, options, self.history, caption)
-            ranked = sorted(zip(scores, options, strict=True), key=lambda pair: -pair[0])
-            print(*(f"{score:8.3f}  {option}" for score, option in ranked), sep="\n", flush=True)
-            turn = replace(turn, answer=ranked[0][1])
-        else:
-            print(turn.answer or "", flush=True)
+        assistant, options, caption = self.assistant, self.args.options or (), self.args.caption
+        prompt = assistant.prompt(self.visual, question, self.history, caption)
+        (done,) = assistant.complete([prompt], options, self.decoding)
+        if done.dropped_turns:
+            note(f"no room for the oldest turns: {done.dropped_turns} left out")
+        report_unknown_words(assistant, question, caption, *options)
+        turn, pairs = done.turn, zip(done.scores, options, strict=True)
+        ranked = sorted(pairs, key=lambda pair: -pair[0])
+        lines = [f"{score:8.3f}  {option}" for score, option in ranked] or [turn.answer or ""]
+        print(*describe_call(turn, self.visual.album), *lines, sep="\n", flush=True)
         self.history.append(turn)
         if self.args.explain:
             self._draw(prompt, turn)
 
     def _draw(self, prompt: Prompt, turn: Turn) -> None:
-        from seesay.pictures import draw_explanation  # matplotlib is slow to import
-
-        explanation = self.assistant.model.explain(prompt)
-        answered = prompt.following(turn.call, turn.result)
-        figure = draw_explanation(
-            explanation, answered, turn.answer or "", self.picture, self.boxes, self.photos
-        )
+        figure = self.assistant.draw(prompt, turn, self.pictures, self.boxes)
         tags = Image.Exif()
         tags[ExifTags.Base.Software] = FIGURE_MARK
         kind = Image.registered_extensions()[self.args.explain.suffix.lower()]
         with written_whole(self.args.explain) as part:
             figure.save(part, kind, quality=95, exif=tags, creator=FIGURE_MARK, title=None)
 
-    def _read_subject(self) -> Subject:
+    def _read_visual(self) -> VisualInput:
         args = self.args
         if Path(args.image).suffix.lower() == ".json":
             return seesay.load_album(args.image, args.images, graph_id=args.graph_id)
         if args.images or args.graph_id:
             raise SeesayError(f"--images and --graph-id go with an album, not with {args.image}")
         if args.image == "-" or (args.features and not Path(args.image).exists()):
-            return Subject()
-        return Subject((args.image,))
+            return VisualInput()
+        return VisualInput((args.image,))
 
     def _import_features(self) -> dict[str, np.ndarray]:
         """Those of the files, and from the picture any others that the model reads."""
-        specs, imported = self.assistant.model.features, self.assistant.sight.imported
+        specs, imported = self.assistant.model.features, self.assistant.processor.imported
         files = dict(self.args.features)
         if set(files) != set(imported):
             wanted = " ".join(f"--features {name}=FILE" for name in imported)
@@ -116,7 +100,7 @@ class Chat:
         features = {}
         for name, path in files.items():
             file = open_feature_file(Path(path))
-            if album := self.subject.album:  # a row for each memory, as in its shards
+            if album := self.visual.album:  # a row for each memory, as in its shards
                 rows = [file.rows(memory.image or "") for memory in album.memories]
                 features[name] = np.stack([each.mean(0, np.float32) for each in rows])
                 continue
@@ -128,16 +112,3 @@ class Chat:
             features |= extractor([self.args.image])[0]
             self.boxes |= extractor.boxes(self.args.image)
         return features
-
-    def _print_call(self, turn: Turn) -> None:
-        if call := turn.call:
-            parts = [f"{name}={', '.join(slot_texts(v))}" for name, v in call.slots.items()]
-            parts += [f"{name}?" for name in call.request_slots]
-            parts += [f"#{memory}" for memory in call.memories]
-            print(f"call   {call.type} {'; '.join(parts)}".rstrip())
-        if turn.result and self.subject.album:
-            by_id = {memory.id: memory for memory in self.subject.album.memories}
-            for memory in turn.result.memories:
-                print(f"found  #{memory} {'; '.join(attributes(by_id[memory]))}")
-            if not turn.result.memories:
-                print("found  nothing")

@@ -20,6 +20,6 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    from seesay_cli.tour import tour
+    from seesay_cli.run_demo import run_demo
 
-    tour(args.out, args.quick)
+    run_demo(args.out, args.quick)

@@ -9,12 +9,12 @@ from tqdm import tqdm
 
 import seesay
 from seesay.answer_files import as_csv, check_table, write_table
-from seesay.errors import SeesayError
+from seesay.errors import SeesayError, note
 from seesay.files import PICTURE_SUFFIXES, printable
 from seesay_cli.chat import report_unknown_words
+from seesay_cli.options import decoding_options
 
 COLUMNS = "image", "answer", "confidence"
-WRITING = "max_tokens", "beams", "temperature", "top_p", "seed"
 
 
 def ask_folder(args: Namespace) -> None:
@@ -28,14 +28,8 @@ def ask_folder(args: Namespace) -> None:
     paths = _pictures_in(folder)
     assistant = seesay.load(args.model, precision=args.precision)
     report_unknown_words(assistant, args.question, args.caption, *args.options or ())
-    replies = assistant.reply_to_each(
-        paths,
-        args.question,
-        [tuple(turn) for turn in args.turn],
-        args.caption,
-        args.options or (),
-        **{name: getattr(args, name) for name in WRITING},
-    )
+    asked = args.question, [tuple(turn) for turn in args.turn], args.caption, args.options or ()
+    replies = assistant.reply_to_each(paths, *asked, **decoding_options(args))
 
     rows = []
     interval_s = 0.1 if sys.stderr.isatty() else 15  # a log file needs few lines
@@ -53,7 +47,7 @@ def ask_folder(args: Namespace) -> None:
     else:
         print(as_csv(COLUMNS, rows), end="")
     done = f"answered for {len(rows):,} of {len(paths):,} pictures"
-    print(f"seesay: {done}{f', in {args.out}' if args.out else ''}", file=sys.stderr)
+    note(f"{done}{f', in {args.out}' if args.out else ''}")
 
 
 def _pictures_in(folder: Path) -> list[Path]:
@@ -73,11 +67,11 @@ def _pictures_in(folder: Path) -> list[Path]:
             (pictures if named and not is_device else others).append(path)
     if others:
         example = printable(others[0].relative_to(folder))
-        print(f"seesay: left out {len(others):,} other files, such as {example}", file=sys.stderr)
+        note(f"left out {len(others):,} other files, such as {example}")
     if not pictures:
         raise SeesayError(f"{folder} holds no pictures")
     return pictures
 
 
 def _report(error: OSError) -> None:
-    print(f"seesay: {error.filename} cannot be read: {error.strerror}", file=sys.stderr)
+    note(f"{error.filename} cannot be read: {error.strerror}")

@@ -6,13 +6,13 @@ import sys
 from collections.abc import Sequence
 from importlib import import_module
 
-from seesay.errors import SeesayError
+from seesay.errors import SeesayError, note
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`.
 COMMANDS = ["demo", "prepare", "inspect", "train", "evaluate", "score", "ask", "serve", "bundle"]
 
 
-def build_parser() -> argparse.ArgumentParser:
+def build_parser(chosen: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="seesay", description="Train and serve models that talk about pictures."
     )
@@ -20,13 +20,14 @@ def build_parser() -> argparse.ArgumentParser:
     for name in COMMANDS:
         module = import_module(f"seesay_cli.{name}")
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
-        module.add_arguments(command)
+        if name in chosen:  # some have to import every task for their options
+            module.add_arguments(command)
         command.set_defaults(run=module.run)
     return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = build_parser()
+    parser = build_parser((sys.argv[1:] if argv is None else argv)[:1])
     args, rest = parser.parse_known_args(argv)
     if rest and ("overrides" not in args or any(word.startswith("-") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
@@ -35,10 +36,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         args.run(args)
     except (SeesayError, OSError) as error:
-        print(f"seesay: {error}", file=sys.stderr)
+        note(str(error))
         return 1
     except KeyboardInterrupt:
-        print("seesay: interrupted", file=sys.stderr)
+        note("interrupted")
         return 130
     return 0
 

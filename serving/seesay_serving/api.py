@@ -16,14 +16,14 @@ from fastapi.staticfiles import StaticFiles
 from fastapi_offline import FastAPIOffline
 
 from seesay_serving import openai
-from seesay_serving.gate import Gate
-from seesay_serving.refusals import EXPECTED, OpenAiRefusal, Refusal, refusal
+from seesay_serving.errors import EXPECTED, ErrorBody, OpenAiErrorBody, error_response
+from seesay_serving.middleware import Admission
 from seesay_serving.schemas import AnswerReply, AnswerRequest, RankReply, RankRequest
 from seesay_serving.service import Service
 
 PAGE = Path(__file__).with_name("page")
 PAGE_POLICY = {"Content-Security-Policy": "default-src 'self'; img-src 'self' data: blob:"}
-REFUSALS = {
+ERRORS = {
     400: "The model cannot take what the request carries.",
     401: "The API key is missing or wrong.",
     403: "The server has no API key, and was called by a name other than localhost.",
@@ -50,7 +50,7 @@ def build_api(service: Service, api_key: str | None, name: str = "seesay") -> Fa
         task.cancel()
 
     async def refuse(request: Request, error: Exception) -> Response:
-        return refusal(error, request.scope["path"])
+        return error_response(error, request.scope["path"])
 
     api = FastAPIOffline(
         title="seesay",
@@ -74,17 +74,17 @@ def build_api(service: Service, api_key: str | None, name: str = "seesay") -> Fa
     async def page() -> Response:
         return FileResponse(PAGE / "index.html", headers=PAGE_POLICY)
 
-    # The gate checks the key. This only lets /docs ask for it.
+    # The middleware checks the key. This only lets /docs ask for it.
     key = [Depends(HTTPBearer(auto_error=False))] if api_key else []
     api.include_router(_own_routes(service), prefix="/v1", dependencies=key)
     api.include_router(_openai_routes(service, name), prefix="/v1", dependencies=key)
     api.mount("/page", PageFiles(directory=PAGE))
-    api.add_middleware(Gate, api_key, service.max_requests, service.metrics)
+    api.add_middleware(Admission, api_key, service.max_requests, service.metrics)
     return api
 
 
 def _own_routes(service: Service) -> APIRouter:
-    router = APIRouter(responses=_refusals(Refusal))
+    router = APIRouter(responses=_errors(ErrorBody))
 
     @router.post(
         "/answer", response_model=AnswerReply, response_model_exclude_none=True, responses=STREAMS
@@ -104,7 +104,7 @@ def _own_routes(service: Service) -> APIRouter:
 
 
 def _openai_routes(service: Service, name: str) -> APIRouter:
-    router = APIRouter(responses=_refusals(OpenAiRefusal))
+    router = APIRouter(responses=_errors(OpenAiErrorBody))
     model = openai.Model(id=name, created=int(time.time()))
 
     @router.post(
@@ -132,8 +132,8 @@ def _openai_routes(service: Service, name: str) -> APIRouter:
     return router
 
 
-def _refusals(shape: type) -> dict[int | str, Any]:
-    return {status: {"model": shape, "description": why} for status, why in REFUSALS.items()}
+def _errors(shape: type) -> dict[int | str, Any]:
+    return {status: {"model": shape, "description": why} for status, why in ERRORS.items()}
 
 
 def _as_json(event: str | AnswerReply) -> str:

@@ -3,23 +3,20 @@
 import gc
 from typing import Any, Literal
 
-import ray
 import torch
 from fastapi import FastAPI
 from pydantic import BaseModel, Field
 from ray import serve
-from ray._common.network_utils import build_address
-from ray._common.tls_utils import add_port_to_grpc_server
-from ray.serve._private import replica as ray_replica
 from ray.serve.config import BackpressureConfig
-from ray.serve.context import _get_global_client
 
 import seesay
-from seesay.cluster import absolute_url
-from seesay_serving.access import read_api_key, require_key_beyond_loopback
+from seesay.backends import ray_state
+from seesay.cluster import is_private
+from seesay.storage import absolute_url
 from seesay_serving.api import build_api
 from seesay_serving.limits import MAX_REQUESTS, RETRY_AFTER_S
-from seesay_serving.metrics import Metrics
+from seesay_serving.metrics import ServingMetrics
+from seesay_serving.middleware import read_api_key, require_key_beyond_loopback
 from seesay_serving.service import Service, on_a_passing_thread
 
 DRAIN_S = 50  # how long a replica that is told to stop may go on with what it holds
@@ -35,7 +32,7 @@ class Settings(BaseModel, extra="forbid", frozen=True):
     max_replicas: int | None = Field(None, ge=1)  # with it, load sets the number
     gpus: float | None = Field(None, ge=0, le=1)  # each replica's share of one
     threads: int | None = Field(None, ge=1)  # by default, one for each of its CPUs
-    slots: int = Field(16, ge=1)  # answers in the making at once
+    slots: int = Field(16, ge=1)  # answers generated at once
     max_requests: int = Field(MAX_REQUESTS, ge=1)  # running or waiting
     cache_mib: int = Field(seesay.CACHE_BYTES // 2**20, ge=0)
 
@@ -49,12 +46,14 @@ class Settings(BaseModel, extra="forbid", frozen=True):
 class Replica:
     def __init__(self, settings: Settings, launchers_key: str | None) -> None:
         self.name, self.api_key = settings.name, read_api_key() or launchers_key
-        serve_client: Any = _get_global_client()
-        require_key_beyond_loopback(serve_client.http_config.host, self.api_key)
-        keep_grpc_on_the_nodes_address()
+        require_key_beyond_loopback(ray_state.serve_host(), self.api_key)
+        if is_private():
+            from seesay.backends import local_ray
+
+            local_ray.keep_replica_on_loopback()
         if settings.threads:
             torch.set_num_threads(settings.threads)
-        self.service = on_a_passing_thread(_load_service, settings, Metrics())
+        self.service = on_a_passing_thread(_load_service, settings, ServingMetrics())
         # Beside PyTorch's million objects, Python would hardly ever collect finished requests.
         gc.freeze()
         gc.collect()
@@ -67,7 +66,7 @@ class Replica:
             raise RuntimeError("the model has stopped making progress")
 
 
-def _load_service(settings: Settings, metrics: Metrics) -> Service:
+def _load_service(settings: Settings, metrics: ServingMetrics) -> Service:
     assistant = seesay.load(settings.model, None, settings.precision, settings.cache_mib * 2**20)
     return Service(assistant, metrics, settings.slots, settings.max_requests)
 
@@ -78,9 +77,9 @@ def build(settings: Settings) -> serve.Application:
 
 def application(settings: Settings, **options: Any) -> serve.Application:
     """`options` are those of `serve.deployment`."""
-    # Far above the gate's limit, so that the gate does the refusing, and probes get through.
-    room = 2 * settings.max_requests + 64
-    chosen: dict[str, Any] = {"max_ongoing_requests": room, "max_queued_requests": room}
+    # Far above the middleware's limit, so that it does the refusing, and probes get through.
+    capacity = 2 * settings.max_requests + 64
+    chosen: dict[str, Any] = {"max_ongoing_requests": capacity, "max_queued_requests": capacity}
     if settings.max_replicas:
         chosen["autoscaling_config"] = {
             "min_replicas": settings.replicas,
@@ -95,11 +94,3 @@ def application(settings: Settings, **options: Any) -> serve.Application:
     replica = Replica.options(**chosen | options)  # type: ignore[attr-defined]
     settings = settings.model_copy(update={"model": absolute_url(settings.model)})
     return replica.bind(settings, read_api_key())
-
-
-def keep_grpc_on_the_nodes_address() -> None:
-    """Once a replica is built, Serve opens a port for it on every interface, and has no setting."""
-    own = build_address(ray.util.get_node_ip_address(), 0)
-    ray_replica.add_port_to_grpc_server = lambda server, address: add_port_to_grpc_server(
-        server, own
-    )

@@ -5,6 +5,8 @@ from typing import Any
 
 from ray.serve.metrics import Counter, Gauge, Histogram
 
+from seesay.backends import ray_state
+
 SECONDS = [0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60]
 # Ray counts a value as its bucket's middle, so these put each size in the middle of its own.
 SIZES = [size + 0.5 for size in range(33)] + [48.5, 64.5, 128.5]
@@ -16,10 +18,10 @@ OUTCOMES = {200: "ok", 401: "unauthorized", CLIENT_LEFT: "cancelled", 503: "over
 
 class Total(Counter):
     def add(self, count: int, **labels: str) -> None:
-        self._record(count, labels)  # `inc` refuses 0
+        ray_state.add_to_counter(self, count, labels)
 
 
-class Metrics:
+class ServingMetrics:
     def __init__(self) -> None:
         labels: Any = ("endpoint", "outcome")  # Ray's annotation allows only one
         self.requests = Total("seesay_requests_total", "Requests under /v1/.", labels)

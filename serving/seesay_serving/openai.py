@@ -9,8 +9,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, Field, field_validator
 
 from seesay.errors import SeesayError
-from seesay_serving.limits import MAX_HISTORY_TURNS, MAX_MESSAGE_PARTS, MAX_TOKENS
-from seesay_serving.schemas import AlbumCall, AnswerReply, AnswerRequest, Context, Items
+from seesay_serving.albums import AlbumCall
+from seesay_serving.limits import MAX_HISTORY_TURNS, MAX_MESSAGE_PARTS, MAX_TOKENS, Items
+from seesay_serving.schemas import AnswerReply, AnswerRequest, Context
 
 # Fields that would change the reply, each with the values that ask for nothing.
 UNSUPPORTED: dict[str, tuple[object, ...]] = {
@@ -110,7 +111,7 @@ class ChatRequest(Context, extra="allow"):
         return [*turns, {"question": " ".join(asked)}]
 
 
-class Said(BaseModel):
+class AssistantMessage(BaseModel):
     role: Literal["assistant"] = "assistant"
     content: str
     call: AlbumCall | None = None
@@ -119,7 +120,7 @@ class Said(BaseModel):
 
 class Choice(BaseModel):
     index: int = 0
-    message: Said
+    message: AssistantMessage
     finish_reason: Literal["stop", "length"]
 
 
@@ -153,7 +154,7 @@ class Models(BaseModel):
 
 
 def completion(reply: AnswerReply, model: str) -> Completion:
-    said = Said(content=reply.answer, call=reply.call, memories=reply.memories)
+    said = AssistantMessage(content=reply.answer, call=reply.call, memories=reply.memories)
     read, written = reply.prompt_tokens, reply.tokens
     return Completion(
         **_heading(model),

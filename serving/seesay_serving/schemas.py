@@ -1,35 +1,21 @@
 """The bodies of requests to seesay's own routes, and of their replies."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
-from seesay.dialog import Call, Turn
-from seesay.inference.generation import Decoding
+from seesay.dialog import Turn
+from seesay.inference.sampler import Decoding
 from seesay_serving import limits
-
-T = TypeVar("T")
+from seesay_serving.albums import AlbumCall
+from seesay_serving.limits import Items
 
 Text = Annotated[str, Field(max_length=limits.MAX_TEXT_CHARACTERS)]
 Name = Annotated[str, Field(max_length=100)]
-Items = Annotated[list[T], Field(fail_fast=True)]  # or each bad item would make an error
 
 
 class Body(BaseModel):
     model_config = ConfigDict(extra="forbid")  # a misspelt `history` must not be dropped in silence
-
-
-class AlbumCall(Body, from_attributes=True):
-    """What a question asks of an album."""
-
-    type: Literal["SEARCH", "REFINE_SEARCH", "GET_RELATED", "GET_INFO", "SHARE"]
-    slots: dict[str, str | Items[str]] = {}
-    request_slots: Items[str] = []
-    memories: Items[int] = []
-
-    def call(self) -> Call:
-        slots = {name: v if isinstance(v, str) else tuple(v) for name, v in self.slots.items()}
-        return Call(self.type, slots, tuple(self.request_slots), tuple(self.memories))
 
 
 class PastTurn(Body):
@@ -99,7 +85,7 @@ class RankRequest(Question):
         return options
 
 
-class Look(BaseModel):
+class AttentionMap(BaseModel):
     stage: str
     boxes: list[list[float]] = Field(
         description="For each weight x0, y0, x1, y1, as shares of the upright picture. "
@@ -111,13 +97,13 @@ class Look(BaseModel):
 class Attention(BaseModel):
     """Each set of weights adds up to 1, or is empty."""
 
-    looks: list[Look]
+    looks: list[AttentionMap]
     history: list[float] = Field(description="The caption, then each earlier turn.")
     memories: dict[str, dict[int, float]] = Field(description="By stage, then by id.")
 
 
 class Reply(BaseModel):
-    dropped_turns: int = Field(description="The oldest turns that the model had no room for.")
+    dropped_turns: int = Field(description="The oldest turns that did not fit in the context.")
     unknown_words: list[str] = Field(
         description="Those of the question, caption and options that the model cannot tell apart."
     )

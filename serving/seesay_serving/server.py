@@ -1,4 +1,4 @@
-"""Starts the application on Ray Serve, and stops it again."""
+"""Starts the application on Ray Serve, tells Prometheus where its metrics are, and stops it."""
 
 import ipaddress
 import logging
@@ -7,25 +7,31 @@ import re
 import socket
 import tempfile
 import time
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import httpx
+import ray
+from prometheus_client.parser import text_string_to_metric_families
 from pydantic import ValidationError
 from ray import serve
-from ray._common.network_utils import build_address
 
-from seesay.cluster import absolute_url, connect, place
+from seesay.backends.ray_state import auth_headers
+from seesay.cluster import connect, place
 from seesay.errors import SeesayError
 from seesay.models.folder import read_config
-from seesay_serving.access import key_headers, read_api_key, require_key_beyond_loopback
+from seesay.monitoring import address, write_prometheus_config
+from seesay.storage import absolute_url
 from seesay_serving.app import Settings, application
-from seesay_serving.scraping import metrics_targets, prometheus_config, scrape
+from seesay_serving.middleware import key_headers, read_api_key, require_key_beyond_loopback
 
 NAME = "seesay"
+
+OWN_LABELS = ("endpoint", "outcome", "le")
 
 
 @dataclass(frozen=True)
@@ -90,10 +96,9 @@ def serving(
         serve.start("HeadOnly", {"host": host, "port": port})
         _run(app)
         stack.callback(serve.delete, NAME)  # this drains, where `shutdown` would cut the proxy off
-        reachable = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
         targets = metrics_targets()
         yield Server(
-            f"http://{build_address(reachable, port)}",
+            f"http://{address(host, port)}",
             [f"http://{target}/metrics" for target in targets],
             stack.enter_context(prometheus_config(out.resolve(), targets)),
             logs,
@@ -102,16 +107,16 @@ def serving(
 
 def usable_address(host: str, port: int) -> tuple[str, int]:
     try:
-        address = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
+        ip = ipaddress.ip_address("127.0.0.1" if host == "localhost" else host)
     except ValueError as error:
         raise SeesayError(f"the host is {host!r}: give an IP address, such as 127.0.0.1") from error
     require_key_beyond_loopback(host, read_api_key())
-    family = socket.AF_INET6 if address.version == 6 else socket.AF_INET
+    family = socket.AF_INET6 if ip.version == 6 else socket.AF_INET
     try:
         with socket.socket(family) as trial:
             trial.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            trial.bind((str(address), port))
-            return str(address), trial.getsockname()[1]
+            trial.bind((str(ip), port))
+            return str(ip), trial.getsockname()[1]
     except (OSError, OverflowError) as error:
         cause = getattr(error, "strerror", error)
         raise SeesayError(f"cannot listen on {host} port {port}: {cause}") from error
@@ -156,3 +161,31 @@ def _run(app: serve.Application) -> None:
         causes = re.findall(r"^[\w.]+(?:Error|Exception): (.+)", text, re.MULTILINE)
         cause = causes[-1] if causes else str(error).splitlines()[0]
         raise SeesayError(f"the model did not start: {cause}") from error
+
+
+def metrics_targets() -> list[str]:
+    """`host:port` for each Ray node."""
+    nodes = (node for node in ray.nodes() if node["Alive"])
+    return [address(n["NodeManagerAddress"], n["MetricsExportPort"]) for n in nodes]
+
+
+@contextmanager
+def prometheus_config(folder: Path, targets: Sequence[str]) -> Iterator[Path]:
+    """Ray's token may come from a variable, so Prometheus gets a private file that holds it."""
+    token = "".join(auth_headers().values()).removeprefix("Bearer ")
+    with tempfile.NamedTemporaryFile("w", prefix="seesay-token-") as file:
+        print(token, file=file, flush=True)
+        yield write_prometheus_config(folder, "seesay", targets, Path(file.name) if token else None)
+
+
+def scrape(urls: Sequence[str]) -> dict[str, float]:
+    """Our samples, summed over replicas, by `name{label="value",…}`."""
+    samples: dict[str, float] = defaultdict(float)
+    for url in urls:
+        reply = httpx.get(url, headers=auth_headers(), trust_env=False)
+        for family in text_string_to_metric_families(reply.raise_for_status().text):
+            for name, labels, value, *_ in family.samples:
+                if name.startswith("ray_seesay_"):
+                    own = ",".join(f'{k}="{labels[k]}"' for k in OWN_LABELS if k in labels)
+                    samples[f"{name}{{{own}}}" if own else name] += value
+    return dict(samples)

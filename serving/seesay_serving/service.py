@@ -7,20 +7,19 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from PIL import Image
 
-from seesay.album import after_call
-from seesay.assistant import CALL_ONLY, Assistant
-from seesay.assistant.subject import Subject
-from seesay.dialog import Album, Memory, Prompt
-from seesay.inference.draft import token_limit
+from seesay.assistant import Assistant
+from seesay.dialog import Prompt
 from seesay.inference.engine import Engine
-from seesay.inference.generation import GREEDY
+from seesay.inference.request import Completion, Request, token_limit
+from seesay.inference.sampler import GREEDY
+from seesay.vision.processor import VisualInput
 from seesay_serving import schemas
+from seesay_serving.albums import AlbumCall
+from seesay_serving.inputs import read_visual
 from seesay_serving.limits import MAX_REQUESTS, MAX_TOKENS
-from seesay_serving.metrics import Metrics
+from seesay_serving.metrics import ServingMetrics
 from seesay_serving.schemas import AnswerReply, AnswerRequest, Question, RankReply, RankRequest
-from seesay_serving.subjects import read_subject
 
 REPORT_S = 0.5  # Ray exports a gauge only if it was set since the last export
 
@@ -36,9 +35,8 @@ def on_a_passing_thread(work: Callable[..., T], *arguments: object) -> T:
 
 
 class Asked(NamedTuple):
-    subject: Subject
+    visual: VisualInput
     prompt: Prompt
-    dropped_turns: int
     unknown_words: list[str]
     waited_s: float
 
@@ -47,29 +45,29 @@ class Service:
     def __init__(
         self,
         assistant: Assistant,
-        metrics: Metrics,
+        metrics: ServingMetrics,
         slots: int = 16,
         max_requests: int = MAX_REQUESTS,
     ) -> None:
         self.assistant, self.metrics, self.max_requests = assistant, metrics, max_requests
-        self.model, self.sight = assistant.model, assistant.sight
+        self.model, self.processor = assistant.model, assistant.processor
         # New pictures queue here, where a client that leaves can still withdraw its own.
         self._vision = ThreadPoolExecutor(1, "seesay-vision")
         self._preparing, self._warm = 0, False
         max_tokens = max(MAX_TOKENS, token_limit(self.model, GREEDY))
         self.engine = Engine(self.model, slots, max_tokens, max_requests, self._count_step)
         self._warm_up()
-        self.sight.cache.on_use, self._warm = metrics.count_pictures, True
+        self.processor.cache.on_use, self._warm = metrics.count_pictures, True
 
     async def answer(
         self, request: AnswerRequest, on_text: Callable[[str], object] | None = None
     ) -> AnswerReply:
         decoding = request.decoding()
         asked = await self._prepare(request)
-        answer = await asyncio.wrap_future(self.engine.answer(asked.prompt, decoding, on_text))
-        self.metrics.queue_s.observe(asked.waited_s + answer.queue_s)
+        answer = await self._complete(
+            asked, Request.of(self.model, asked.prompt, (), decoding, on_text)
+        )
         self.metrics.first_token_s.observe(asked.waited_s + answer.first_token_s)
-        self.metrics.prompt_tokens.add(answer.prompt_tokens)
         self.metrics.generation_tokens.add(answer.tokens)
         turn = answer.turn
         return AnswerReply(
@@ -77,10 +75,10 @@ class Service:
             tokens=answer.tokens,
             prompt_tokens=answer.prompt_tokens,
             cut_short=answer.cut_short,
-            dropped_turns=asked.dropped_turns,
+            dropped_turns=answer.dropped_turns,
             unknown_words=asked.unknown_words,
-            call=schemas.AlbumCall.model_validate(turn.call) if turn.call else None,
-            memories=list(turn.shown) if self.model.protocol else None,
+            call=AlbumCall.model_validate(turn.call) if turn.call else None,
+            memories=list(turn.shown) if self.model.reads_albums else None,
             attention=await self._attention(asked) if request.attention else None,
         )
 
@@ -102,19 +100,12 @@ class Service:
 
     async def rank(self, request: RankRequest) -> RankReply:
         asked = await self._prepare(request)
-        prompt = asked.prompt
-        if self.model.protocol:
-            made = await asyncio.wrap_future(self.engine.answer(prompt, CALL_ONLY))
-            prompt = after_call(prompt, made.turn.call)
-        ranking = self.engine.rank(prompt, request.options)
-        scores, queue_s, prompt_tokens = await asyncio.wrap_future(ranking)
-        self.metrics.queue_s.observe(asked.waited_s + queue_s)
-        self.metrics.prompt_tokens.add(prompt_tokens)
-        ranks = np.argsort(np.negative(scores), stable=True).argsort() + 1
+        done = await self._complete(asked, Request.of(self.model, asked.prompt, request.options))
+        ranks = np.argsort(np.negative(done.scores), stable=True).argsort() + 1
         return RankReply(
-            scores=scores,
+            scores=done.scores,
             ranks=ranks.tolist(),
-            dropped_turns=asked.dropped_turns,
+            dropped_turns=done.dropped_turns,
             unknown_words=asked.unknown_words,
         )
 
@@ -122,44 +113,49 @@ class Service:
         while True:
             self.metrics.waiting.set(self._preparing + self.engine.waiting)
             self.metrics.running.set(self.engine.running)
-            self.metrics.cache_bytes.set(self.sight.cache.bytes_held)
+            self.metrics.cache_bytes.set(self.processor.cache.bytes_held)
             await asyncio.sleep(REPORT_S)
+
+    async def _complete(self, asked: Asked, request: Request) -> Completion:
+        done: Completion = await asyncio.wrap_future(self.engine.submit(request))
+        self.metrics.queue_s.observe(asked.waited_s + done.queue_s)
+        self.metrics.prompt_tokens.add(done.prompt_tokens)
+        return done
 
     async def _prepare(self, request: Question) -> Asked:
         began = time.monotonic()
 
-        def unpack() -> Asked | Subject:
-            subject = read_subject(request, self.model.features)
-            return subject if self.sight.must_extract(subject) else ask(subject)
+        def unpack() -> Asked | VisualInput:
+            visual = read_visual(request, self.model.features)
+            return visual if self.processor.must_extract(visual) else ask(visual)
 
-        def ask(subject: Subject) -> Asked:
+        def ask(visual: VisualInput) -> Asked:
             history = [turn.turn() for turn in request.history]
-            prompt = self.assistant.prompt(subject, request.question, history, request.caption)
-            dropped_turns = self.model.dropped_turns(prompt)
+            prompt = self.assistant.prompt(visual, request.question, history, request.caption)
             texts = request.question, request.caption, *getattr(request, "options", ())
             unknown = self.assistant.unknown_words(*texts)
-            return Asked(subject, prompt, dropped_turns, unknown, time.monotonic() - began)
+            return Asked(visual, prompt, unknown, time.monotonic() - began)
 
         self._preparing += 1
         try:
             found = await asyncio.to_thread(unpack)
             if isinstance(found, Asked):  # a follow-up never waits behind new pictures
                 return found
-            return await asyncio.wrap_future(self._look(ask, found))
+            return await asyncio.wrap_future(self._run_vision(ask, found))
         finally:
             self._preparing -= 1
 
     async def _attention(self, asked: Asked) -> schemas.Attention:
         found = await asyncio.wrap_future(self.engine.explain(asked.prompt))
-        boxes = await asyncio.wrap_future(self._look(self.sight.boxes, asked.subject))
-        places = {feature: rows.round(4).tolist() for feature, rows in boxes.items()}
-        looks = [
-            schemas.Look(stage=stage, boxes=places.get(feature, []), weights=weights)
-            for stage, feature, weights in found.looks
+        boxes = await asyncio.wrap_future(self._run_vision(self.processor.boxes, asked.visual))
+        rounded = {feature: rows.round(4).tolist() for feature, rows in boxes.items()}
+        maps = [
+            schemas.AttentionMap(stage=stage, boxes=rounded.get(feature, []), weights=weights)
+            for stage, feature, weights in found.maps
         ]
-        return schemas.Attention(looks=looks, history=found.history, memories=found.memories)
+        return schemas.Attention(looks=maps, history=found.history, memories=found.memories)
 
-    def _look(self, work: Callable[..., T], *arguments: object) -> Future[T]:
+    def _run_vision(self, work: Callable[..., T], *arguments: object) -> Future[T]:
         return self._vision.submit(on_a_passing_thread, work, *arguments)
 
     def _count_step(self, batch_size: int) -> None:
@@ -167,15 +163,9 @@ class Service:
             self.metrics.batch_size.observe(batch_size)
 
     def _warm_up(self) -> None:
-        album = Album("", (Memory(1),)) if self.model.protocol else None
-        subject = Subject((Image.new("RGB", (64, 64)),), None, album)
-        if self.sight.imported:
-            blank = {
-                name: np.zeros((int(np.prod(spec.grid or 1)), spec.width))
-                for name, spec in self.model.features.items()
-            }
-            subject = Subject((), blank, album)
-        prompt = self._look(self.assistant.prompt, subject, "what is it?").result()
-        if self.model.writes:
+        prompt = self._run_vision(
+            self.assistant.prompt, self.processor.blank(), "what is it?"
+        ).result()
+        if self.model.generates:
             self.engine.answer(prompt).result()
         self.engine.rank(prompt, ["yes", "no"]).result()

@@ -6,8 +6,8 @@ from PIL import Image
 
 from seesay.dialog import Dialog, FeatureSpec, Turn
 from seesay.shards import ShardSet, ShardWriter
-from seesay.shards.manifest import Manifest
-from seesay.shards.store import Store
+from seesay.shards.format import Manifest
+from seesay.storage import Folder
 
 SPECS = {
     "cls": FeatureSpec(6, None, {"name": "x"}),
@@ -37,7 +37,7 @@ def questions(counts):
 
 
 def write_dialogs(url, dialogs, shard_bytes=20_000):
-    ShardWriter(Store(url), Manifest(task="jsonl", features=SPECS), shard_bytes).write(dialogs)
+    ShardWriter(Folder(url), Manifest(task="jsonl", features=SPECS), shard_bytes).write(dialogs)
     return ShardSet(url)
 
 

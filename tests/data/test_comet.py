@@ -7,9 +7,9 @@ import pytest
 
 from seesay.dialog import Call, Memory, Result
 from seesay.errors import SeesayError
-from seesay.tasks.comet import GeneratedComet
-from seesay.tasks.comet.albums import SCENES, draw
-from seesay.tasks.comet.graphs import parse_album
+from seesay.tasks.comet.generated import GeneratedComet
+from seesay.tasks.comet.generated import SCENES, draw
+from seesay.tasks.comet.formats import parse_album
 from seesay.vision import Extractor
 from tests.data.helpers import write_json
 

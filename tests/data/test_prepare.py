@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 
 from seesay.errors import SeesayError
-from seesay.prepare import parse_source, prepare
+from seesay.prepare import parse_task, prepare
 from seesay.shards import ShardSet
-from seesay.shards.store import Store
+from seesay.storage import Folder
 from seesay.tasks import TASKS
 from seesay.tasks.mnist_dialog import MnistDialog
 from seesay.tasks.own import Jsonl
@@ -211,7 +211,7 @@ def test_a_run_stopped_between_any_writes_is_finished_later(
     tmp_path, source, extracted, monkeypatch, writes
 ):
     monkeypatch.setenv("SEESAY_CACHE_GIB", "0")
-    out, write, allowed = tmp_path / "out", Store.write, iter(range(writes))
+    out, write, allowed = tmp_path / "out", Folder.write, iter(range(writes))
 
     def write_or_stop(*arguments):
         if next(allowed, None) is None:
@@ -219,7 +219,7 @@ def test_a_run_stopped_between_any_writes_is_finished_later(
         write(*arguments)
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Store, "write", write_or_stop)
+        patch.setattr(Folder, "write", write_or_stop)
         prepare(source, out, shard_bytes=16 * 1024)  # 10 shards of 8 dialogs, 3 writes each
     with pytest.raises(SeesayError, match="unfinished" if writes else "no shards"):
         ShardSet(out)
@@ -279,7 +279,7 @@ def test_workers_take_every_gpu_or_else_every_core():
 )
 def test_wrong_settings_are_named(settings, cause):
     with pytest.raises(SeesayError, match=cause):
-        parse_source(settings)
+        parse_task(settings)
 
 
 @pytest.mark.parametrize("task", TASKS)

@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from seesay.errors import SeesayError
 from seesay.shards import ShardSet
 from seesay.shards.order import Order, shuffled
-from seesay.shards.store import Store
+from seesay.storage import Folder
 from seesay_cli.main import main
 from tests.data.helpers import (
     numbered_dialog,
@@ -40,8 +40,8 @@ def in_memory(count, shard_bytes):
 @pytest.fixture
 def requests(monkeypatch):
     """Every span that is read."""
-    spans, read = [], Store.read_spans
-    monkeypatch.setattr(Store, "read_spans", lambda self, s: spans.extend(s) or read(self, s))
+    spans, read = [], Folder.read_spans
+    monkeypatch.setattr(Folder, "read_spans", lambda self, s: spans.extend(s) or read(self, s))
     return spans
 
 

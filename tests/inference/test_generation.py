@@ -8,7 +8,7 @@ import torch
 from seesay.dialog import Album, Call, Dialog, Memory, Prompt, Result, Turn
 from seesay.errors import SeesayError
 from seesay.inference.generation import Decoding, generate
-from seesay.inference.search import OneBeam
+from seesay.inference.sampler import OneBeam
 
 
 def answers(model, prompts, slots=64, **decoding):

@@ -11,11 +11,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 from benchmarks.models import TINY_BLOCKS, TINY_T5, random_t5
 from seesay.dialog import Dialog, FeatureSpec, Turn
 from seesay.models.crossmod import CrossMod
-from seesay.models.crossmod.script import sentences_of
+from seesay.models.crossmod.prompt import sentences_of
 from seesay.models.t5.pretrained import convert
 from seesay.models.t5.vocabulary import Vocabulary
-from seesay.tasks.comet.albums import make_album
-from seesay.tasks.comet.conversation import make_turns
+from seesay.tasks.comet.generated import make_album
+from seesay.tasks.comet.generated import make_turns
 
 FEATURES = {"patches": FeatureSpec(8, (2, 2), {}), "cls": FeatureSpec(8, None, {})}
 COLOURS = ("red", "green", "blue")

@@ -7,14 +7,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seesay.album import run_call
+from seesay.tasks.comet.album import run_call
 from seesay.dialog import Album, Call, Dialog, Memory, Prompt, Result, Turn
 from seesay.errors import SeesayError
 from seesay.inference.generation import Decoding, generate
 from seesay.inference.ranking import rank
 from seesay.models.crossmod import CrossMod, CrossModConfig
 from seesay.models.crossmod.graphs import Kind, album_graph
-from seesay.tasks.comet import Comet
+from seesay.tasks.comet.published import Comet
 from tests.models.small_crossmod import Dialogs, album_dialogs, picture_dialogs, small_crossmod
 
 HOME, PARK = {"place": "Home"}, {"place": "Park", "city": "Oslo"}

@@ -130,7 +130,7 @@ def test_bad_settings_are_named():
 def test_the_discriminative_decoder_writes_nothing_and_needs_options():
     corpus = ToyCorpus(options=True)
     model = tiny_raanet(corpus, decoder="discriminative")
-    assert not model.writes
+    assert not model.generates
     with pytest.raises(SeesayError, match=r"model\.decoder=generative"):
         model.decoder(slots=1, max_tokens=8)
     with pytest.raises(SeesayError, match="dialog 0, turn 1 has no options"):

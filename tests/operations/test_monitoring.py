@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from seesay.monitoring import ALERTS, write_prometheus_config
-from seesay_serving.scraping import prometheus_config
+from seesay_serving.server import prometheus_config
 from tests.operations.manifests import CHECKOUT, K8S
 
 CASES = Path(__file__).with_name("alerts_test.yaml")

@@ -5,8 +5,8 @@ from itertools import count
 import pytest
 
 from seesay.shards import ShardWriter
-from seesay.shards.manifest import Manifest
-from seesay.shards.store import Store
+from seesay.shards.format import Manifest
+from seesay.storage import Folder
 from seesay_cli.main import main
 
 
@@ -44,7 +44,7 @@ def shards(tmp_path):
 
     def write(model, dialogs, task="jsonl"):
         url, manifest = next(urls), Manifest(task=task, features=dict(model.features))
-        ShardWriter(Store(url), manifest).write(replace(d, image=d.image or d.id) for d in dialogs)
+        ShardWriter(Folder(url), manifest).write(replace(d, image=d.image or d.id) for d in dialogs)
         return url
 
     return write

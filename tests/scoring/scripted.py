@@ -5,8 +5,8 @@ from dataclasses import replace
 import torch
 
 from seesay.dialog import FeatureSpec, Turn
-from seesay.models.protocol import DialogModel
-from seesay.tasks.comet import GeneratedComet
+from seesay.models.interface import DialogModel
+from seesay.tasks.comet.generated import GeneratedComet
 
 
 class Scripted(DialogModel):

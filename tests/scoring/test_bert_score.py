@@ -11,7 +11,7 @@ from transformers import AutoTokenizer
 from seesay.dialog import Turn
 from seesay.errors import SeesayError
 from seesay.evaluation import BertScore, evaluate
-from seesay.scoring.bert_score import LAYERS
+from seesay.tasks.comet.bert_score import LAYERS
 from tests.scoring.scripted import Scripted, generated_albums
 
 MODEL = "FacebookAI/roberta-base"
@@ -38,7 +38,7 @@ def official(monkeypatch):
 def test_evaluate_and_score_give_the_official_figure(
     official, seesay, shards, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr("seesay.scoring.bert_score.BATCH_PAIRS", 5)
+    monkeypatch.setattr("seesay.tasks.comet.bert_score.BATCH_PAIRS", 5)
     dialogs, content = generated_albums(1)
     (tmp_path / "dialogs.json").write_bytes(content)
     replies = [*REPLIES, "", ""]

@@ -15,7 +15,7 @@ from seesay.evaluation import BertScore, Decoding, evaluate
 from seesay.models.crossmod import CrossMod
 from seesay.prepare import prepare
 from seesay.shards import ShardSet
-from seesay.tasks.comet import Comet
+from seesay.tasks.comet.published import Comet
 from tests.scoring.scripted import Scripted, by_length, erring, generated_albums
 
 QUICK = {"bert_score": None, "candidates": 0}

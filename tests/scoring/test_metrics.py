@@ -14,11 +14,11 @@ from nltk.translate.bleu_score import sentence_bleu as nltk_bleu
 from pytest import approx
 
 from seesay.dialog import Dialog, Turn
-from seesay.scoring.bleu import sentence_bleu
-from seesay.scoring.metrics import DetailedMetrics, Metrics, Predictions
-from seesay.scoring.ranks import rank_metrics, ranks_from_scores
-from seesay.scoring.ratios import Ratio, Ratios
-from seesay.scoring.words import words
+from seesay.tasks.comet.bleu import sentence_bleu
+from seesay.tasks.metrics import DetailedMetrics, Metrics, Predictions
+from seesay.tasks.metrics import rank_metrics, ranks_from_scores
+from seesay.tasks.ratios import Ratio, Ratios
+from seesay.tasks.comet.bleu import words
 
 
 def turn(count, answer_index=None, relevance=()):

@@ -44,7 +44,7 @@ def test_scoring_imports_nothing_slow():
         "cli.build_parser(); print(*sys.modules)"
     )
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert "seesay.scoring.bleu" in modules
+    assert "seesay.tasks.comet.bleu" in modules
     assert not {"torch", "transformers", "nltk", "scipy", "ray"} & set(modules)
 
 

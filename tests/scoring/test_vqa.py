@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from seesay.dialog import Dialog, Turn
 from seesay.evaluation import evaluate
-from seesay.scoring.vqa import accuracy, token_f1
+from seesay.tasks.own.vqa import accuracy, token_f1
 from tests.scoring.scripted import Scripted
 
 

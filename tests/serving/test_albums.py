@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 
 import seesay
-from seesay.album import run_call
+from seesay.tasks.comet.album import run_call
 from seesay.dialog import Prompt
 from seesay.errors import SeesayError
 from seesay.inference.ranking import rank
 from seesay.shards import ShardSet
-from seesay.tasks.comet.albums import draw
+from seesay.tasks.comet.generated import draw
 from seesay_serving.limits import MAX_MEMORIES
 from tests.serving.live import encoded, events, live
 

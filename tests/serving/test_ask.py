@@ -13,7 +13,7 @@ import seesay.pictures
 from seesay.dialog import Call, FeatureSpec
 from seesay.models.folder import save_model
 from seesay.shards import ShardSet
-from seesay.tasks.comet.albums import draw
+from seesay.tasks.comet.generated import draw
 from seesay_cli.main import main
 from tests.data.helpers import tsv_line
 from tests.toy_corpus import ToyCorpus, tiny_raanet

@@ -22,8 +22,8 @@ QUESTION = "what is its color?"
 def counted(model_folder):
     """A model with an empty cache, whose extractor counts its calls."""
     assistant = seesay.load(model_folder)
-    assistant.sight.extractor = Mock(wraps=assistant.extractor)
-    return assistant, assistant.sight.extractor
+    assistant.processor.extractor = Mock(wraps=assistant.extractor)
+    return assistant, assistant.processor.extractor
 
 
 def rows(assistant, image):

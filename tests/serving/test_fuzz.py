@@ -9,7 +9,7 @@ from schemathesis.checks import not_a_server_error
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
 from seesay.shards import ShardSet
-from seesay.tasks.comet.graphs import format_album
+from seesay.tasks.comet.formats import format_album
 from tests.serving.live import live
 
 CHECKS = [not_a_server_error, status_code_conformance, response_schema_conformance]

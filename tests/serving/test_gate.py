@@ -107,7 +107,7 @@ def test_large_bodies_fill_a_replica_sooner(small, bodies, monkeypatch):
 
 def test_a_follow_up_does_not_wait_behind_new_pictures_and_leavers_cost_none(small, bodies):
     assert small.client.post("/v1/answer", json=bodies[0]).status_code == 200
-    sight, resume, seen = small.service.sight, threading.Event(), []
+    sight, resume, seen = small.service.processor, threading.Event(), []
     extractor = sight.extractor
 
     def slow(pictures):

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
 from seesay.inference.engine import Engine
-from seesay.models.protocol import Explanation, Look
+from seesay.models.interface import Explanation, Look
 from tests.serving.live import encoded, eventually, live
 
 pytestmark = pytest.mark.system

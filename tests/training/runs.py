@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 
 from seesay.models.folder import MODELS
 from seesay.shards import ShardSet, ShardWriter
-from seesay.shards.manifest import Manifest
-from seesay.shards.store import Store
+from seesay.shards.format import Manifest
+from seesay.storage import Folder
 from seesay.training.optimizer import make_optimizer, set_rate
 
 
@@ -68,5 +68,5 @@ def interrupt(output, step):
 
 def write_shards(folder, corpus, task="jsonl"):
     manifest = Manifest(task=task, settings={}, features=corpus.features)
-    ShardWriter(Store(folder), manifest).write(corpus.dialogs)
+    ShardWriter(Folder(folder), manifest).write(corpus.dialogs)
     return folder

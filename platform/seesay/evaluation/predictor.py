@@ -1,27 +1,41 @@
-"""Asks a model about pieces of a shard set, and reads no others."""
+"""Asks a model about pieces of a shard set, in this process or on Ray, and reads no others."""
 
-from collections.abc import Generator, Iterable, Mapping, Sequence
+import math
+import sys
+from collections.abc import Callable, Generator, Iterable, Sequence
+from contextlib import closing
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import groupby
-from math import isnan
+from itertools import chain, groupby
+from pathlib import Path
 from random import Random
 
-import numpy as np
 import torch
 
-from seesay.dialog import Dialog, Prompt, Turn
+from seesay.cluster import connect, map_on_actors, place
+from seesay.dialog import Dialog, Prompt, single_step
 from seesay.errors import SeesayError
 from seesay.evaluation.plan import Piece
-from seesay.inference.generation import Decoding, generate
-from seesay.inference.ranking import choice, rank
-from seesay.models.protocol import DialogModel
-from seesay.scoring.metrics import Metrics, Predictions
-from seesay.scoring.ranks import ranks_from_scores
-from seesay.scoring.ratios import Ratio
+from seesay.inference.precision import for_inference
+from seesay.inference.request import Completion, Request
+from seesay.inference.sampler import Decoding
+from seesay.inference.scheduler import complete
+from seesay.models.folder import load_model
+from seesay.models.interface import DialogModel
 from seesay.shards import ShardSet
+from seesay.storage import absolute_url
+from seesay.tasks.metrics import Metrics, Predictions, ranks_from_scores
+from seesay.tasks.ratios import Ratio
+from seesay.training.objectives import objective_for
 
-OPTION_CHARACTERS = 2000  # about what a VisDial turn's 100 options have
+
+def ready(model: DialogModel | str | Path, precision: str, device: str | None) -> DialogModel:
+    """A model in memory may be in training, so its weights are never converted in place."""
+    if not isinstance(model, DialogModel):
+        return for_inference(load_model(model, device), precision)
+    model = model.to(device) if device else model
+    return model if precision == "fp32" else for_inference(deepcopy(model), precision)
 
 
 @dataclass(frozen=True)
@@ -30,7 +44,6 @@ class Predictor:
     metrics: Metrics
     batch_size: int
     decoding: Decoding
-    protocol: str | None
     loss: bool = False
 
     def run(
@@ -43,28 +56,48 @@ class Predictor:
         finally:
             model.train(training)
 
+    def run_on_ray(
+        self, model: DialogModel | str | Path, precision: str, pieces: Sequence[Piece], workers: int
+    ) -> Generator[Predictions, None, None]:
+        """Workers load a model's folder themselves. A model in memory is sent to them."""
+        source = model if isinstance(model, DialogModel) else absolute_url(model)
+
+        def start() -> Callable[[Piece], list[Predictions]]:
+            torch.set_num_threads(placement.threads)
+            loaded = ready(source, precision, "cuda" if placement.on_gpus else "cpu")
+            return lambda piece: list(self.run(loaded, [piece]))
+
+        with connect():
+            placement = place(min(workers, len(pieces)))
+            kind = "GPU" if placement.on_gpus else "CPU"
+            print(f"Evaluating on {placement.workers} {kind} worker(s)", file=sys.stderr)
+            # At most one core is reserved, so that other actors on the node cannot block the run.
+            cores = 0 if placement.on_gpus else math.floor(min(1, placement.cores) * 100) / 100
+            share = {"num_gpus": int(placement.on_gpus), "num_cpus": cores}
+            shares = [{**share, "scheduling_strategy": "SPREAD"}] * placement.workers
+            with closing(map_on_actors(start, pieces, shares)) as results:
+                yield from chain.from_iterable(results)
+
     def _predict(self, model: DialogModel, piece: Piece) -> list[Predictions]:
-        results = [(dialog, Predictions({}, {})) for dialog in self._read(piece)]
-        if model.writes:
-            asked = [(Prompt(d, n), given) for d, given in results for n in self.metrics.written(d)]
-            turns = self._write(model, [prompt for prompt, _ in asked])
-            for (prompt, given), turn in zip(asked, turns, strict=True):
-                given.written[prompt.round] = turn
+        metrics, results = self.metrics, [(d, Predictions({}, {})) for d in self._read(piece)]
+        if model.generates:
+            asked = [(Prompt(d, n), given) for d, given in results for n in metrics.written(d)]
+            requests = [Request(metrics.steps(model, p), self._seeded(p)) for p, _ in asked]
+            for (prompt, given), done in zip(asked, self._complete(model, requests), strict=True):
+                given.written[prompt.round] = done.turn
 
         choices = [
-            (self._reply_prompt(Prompt(dialog, n), given), turn, given)
+            (metrics.ranking_prompt(Prompt(dialog, n), given.written.get(n)), turn, given)
             for dialog, given in results
-            for n, turn in self.metrics.ranked(dialog).items()
+            for n, turn in metrics.ranked(dialog).items()
         ]
-        size = _fewer_if_long(self.batch_size, [turn for _, turn, _ in choices])
-        for start in range(0, len(choices), size):
-            batch = choices[start : start + size]
-            scored = rank(model, [p for p, *_ in batch], [turn.options for _, turn, _ in batch])
-            for (prompt, turn, given), scores in zip(batch, scored, strict=True):
-                given.ranks[prompt.round] = _ranks(prompt, turn, scores)
-                given.chosen[prompt.round] = choice(turn.question, turn.options, scores)
+        requests = [Request(single_step(prompt, turn.options)) for prompt, turn, _ in choices]
+        ranked = self._complete(model, requests)
+        for (prompt, turn, given), done in zip(choices, ranked, strict=True):
+            given.ranks[prompt.round] = ranks_from_scores(turn, done.scores)
+            given.chosen[prompt.round] = done.turn
         if self.loss:
-            for _, about_one in groupby(results, lambda result: self.metrics.group(result[0])):
+            for _, about_one in groupby(results, lambda result: metrics.group(result[0])):
                 dialogs, predictions = zip(*about_one, strict=True)
                 predictions[0].loss = _loss(model, dialogs, self.batch_size)
         return [given for _, given in results]
@@ -75,63 +108,35 @@ class Predictor:
         lenders = sorted(set(piece.lenders))
         lent = dict(zip(lenders, self.data.read(lenders), strict=True))
         dialogs = self._texts.read(piece.dialogs)
-        return [_shown(d, lent[n].features) for d, n in zip(dialogs, piece.lenders, strict=True)]
+        return [
+            self.metrics.swapped(d, lent[n].features)
+            for d, n in zip(dialogs, piece.lenders, strict=True)
+        ]
 
     @cached_property
     def _texts(self) -> ShardSet:
         return ShardSet(self.data.url, features=())
 
-    def _write(self, model: DialogModel, prompts: Sequence[Prompt]) -> list[Turn]:
-        turns = self._generate(model, prompts)
-        if self.protocol != "official":
-            return turns
-        told = [prompt.following(prompt.turn.call, prompt.turn.result) for prompt in prompts]
-        replies = self._generate(model, told)
-        return [replace(t, answer=reply.answer) for t, reply in zip(turns, replies, strict=True)]
+    def _complete(self, model: DialogModel, requests: Sequence[Request]) -> list[Completion]:
+        done: list[Completion] = []
+        try:
+            done.extend(complete(model, requests, self.batch_size))  # keeps those before a fault
+        except SeesayError as error:
+            dialog, number, _ = requests[len(done)].prompt
+            raise SeesayError(f"dialog {dialog.id}, round {number + 1}: {error}") from error
+        return done
 
-    def _generate(self, model: DialogModel, prompts: Sequence[Prompt]) -> list[Turn]:
-        decoding = replace(self.decoding, run_calls=self.protocol == "end-to-end")
-        return generate(model, prompts, self.batch_size, decoding, self._seed_of)
-
-    def _seed_of(self, prompt: Prompt) -> int:
+    def _seeded(self, prompt: Prompt) -> Decoding:
         """With one seed, all turns would be lucky or unlucky together."""
-        place = self.decoding.seed, prompt.dialog.id, prompt.round, prompt.after_call
-        return Random(repr(place)).getrandbits(63)
-
-    def _reply_prompt(self, prompt: Prompt, given: Predictions) -> Prompt:
-        """Options stand where the model writes its reply, after the same call and result."""
-        if self.protocol is None:
-            return prompt
-        own = None if self.protocol == "official" else given.written.get(prompt.round)
-        made = own or prompt.turn
-        return prompt.following(made.call, made.result)
+        key = self.decoding.seed, prompt.dialog.id, prompt.round, prompt.after_call
+        return replace(self.decoding, seed=Random(repr(key)).getrandbits(63))
 
 
 @torch.no_grad()
 def _loss(model: DialogModel, dialogs: Sequence[Dialog], at_once: int) -> Ratio | None:
     """As in training: summed, and over how many targets."""
-    answered = [dialog for dialog in dialogs if model.examples(dialog)]
-    batches = (model.collate(answered[n : n + at_once]) for n in range(0, len(answered), at_once))
-    parts = [(float(model(batch.to(model.device))), batch.targets) for batch in batches]
+    objective = objective_for(model)
+    found = list(filter(objective.examples, dialogs))
+    batches = (objective.collate(found[n : n + at_once]) for n in range(0, len(found), at_once))
+    parts = [(float(objective(batch.to(model.device))), batch.targets) for batch in batches]
     return Ratio(*map(sum, zip(*parts, strict=True))) if parts else None
-
-
-def _shown(dialog: Dialog, features: Mapping[str, np.ndarray]) -> Dialog:
-    """An album needs a row for each of its memories, so another's rows are cut or repeated."""
-    if dialog.album:
-        rows = np.arange(len(dialog.album.memories))
-        features = {name: lent.take(rows, axis=0, mode="wrap") for name, lent in features.items()}
-    return replace(dialog, features=features)
-
-
-def _fewer_if_long(batch_size: int, turns: Sequence[Turn]) -> int:
-    """Ranking takes memory by the length of the options, and COMET's replies are long."""
-    characters = sum(len(option) for turn in turns for option in turn.options)
-    return max(1, min(batch_size, batch_size * len(turns) * OPTION_CHARACTERS // (characters or 1)))
-
-
-def _ranks(prompt: Prompt, turn: Turn, scores: Sequence[float]) -> list[int]:
-    if any(map(isnan, scores)):
-        place = f"dialog {prompt.dialog.id}, round {prompt.round + 1}"
-        raise SeesayError(f"{place}: the model scores an option as NaN, which has no rank")
-    return ranks_from_scores(turn, scores)

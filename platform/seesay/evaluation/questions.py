@@ -11,7 +11,7 @@ from PIL.Image import Image
 from seesay.errors import SeesayError
 from seesay.files import user_path
 from seesay.models.folder import opened_model
-from seesay.models.protocol import DialogModel
+from seesay.models.interface import DialogModel
 from seesay.prepare import prepare_for
 from seesay.shards import ShardSet
 from seesay.tasks.own import FILE_TYPES, Jsonl
@@ -23,7 +23,7 @@ class Questions(NamedTuple):
     url: str
     shards: ShardSet  # which messages call by the name that the user gave
     picture: Callable[[str], Path | Image] | None  # by name, if it is known where they lie
-    places: Mapping[str, int]  # by id, each dialog's in the user's file
+    positions: Mapping[str, int]  # by id, each dialog's in the user's file
 
 
 @contextmanager
@@ -51,11 +51,11 @@ def opened(
             skip_bad=skip_bad,
         )
         reading = prepare_for(source, extractor, folder)
-        places = {dialog.id: n for n, dialog in enumerate(reading.dialogs.values())}
+        positions = {dialog.id: n for n, dialog in enumerate(reading.dialogs.values())}
         del extractor, reading.dialogs
         shards = ShardSet(folder)
         shards.url = url
-        yield Questions(folder, shards, reading.picture, places)
+        yield Questions(folder, shards, reading.picture, positions)
 
 
 def _extractor(model: DialogModel | str | Path) -> Extractor:

@@ -1,11 +1,13 @@
 """A trained model, made ready to answer."""
 
+import math
+
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from seesay.errors import SeesayError
-from seesay.inference import cpu_layers
-from seesay.models.protocol import DialogModel
+from seesay.linear import cpu_has
+from seesay.models.interface import DialogModel
 
 PRECISIONS = "auto", "fp32", "bf16", "int8"
 
@@ -21,7 +23,7 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
     has_bf16 = _has_bf16(model.device)
     if precision == "auto":
         precision = "bf16" if has_bf16 else "fp32"
-    on_x86 = model.device.type == "cpu" and torch.cpu._is_avx2_supported()
+    on_x86 = model.device.type == "cpu" and cpu_has("avx2")
     if precision == "int8" and not on_x86:
         raise SeesayError("int8 needs an x86 CPU with AVX2: use bf16 on a GPU, and fp32 elsewhere")
 
@@ -43,24 +45,55 @@ def _for_x86(name: str, layer: nn.Module, precision: str) -> nn.Module:
         return nn.Identity()
     if isinstance(layer, nn.Linear):
         return _linear_for_x86(name, layer, precision)
-    if precision == "bf16":  # which would round between the stand-ins' operations
+    if precision == "bf16":  # which would round between the replacements' operations
         return layer
     if type(layer) is nn.GELU and layer.approximate == "tanh":
-        return cpu_layers.SigmoidGelu()
-    return cpu_layers.LengthNorm(layer) if type(layer) is nn.RMSNorm else layer
+        return SigmoidGelu()
+    return LengthNorm(layer) if type(layer) is nn.RMSNorm else layer
 
 
 def _linear_for_x86(name: str, layer: nn.Linear, precision: str) -> nn.Module:
-    if precision == "int8" and not layer.in_features % cpu_layers.BLOCK:
-        kind = cpu_layers.Int8Head if name == "head" else cpu_layers.Int8Linear
-        return kind(layer.weight, layer.bias)
-    if precision == "bf16" and not _has_bf16(layer.weight.device):
-        return cpu_layers.Bf16Linear(layer)
-    has_avx512 = torch.cpu._is_avx512_supported()
-    return cpu_layers.Avx512Linear(layer) if has_avx512 else cpu_layers.Fp32Linear(layer)
+    if precision == "int8" or (precision == "bf16" and not _has_bf16(layer.weight.device)):
+        try:
+            from seesay.backends import fbgemm
+        except AttributeError as error:
+            raise SeesayError(f"this PyTorch has no {precision} on this CPU: use fp32") from error
+        if precision == "bf16":
+            return fbgemm.Bf16Linear(layer)
+        if not layer.in_features % fbgemm.BLOCK:
+            kind = fbgemm.Int8Head if name == "head" else fbgemm.Int8Linear
+            return kind(layer.weight, layer.bias)
+    from seesay.backends import onednn
+
+    if not onednn.available():
+        return layer
+    return onednn.Avx512Linear(layer) if cpu_has("avx512_f") else onednn.Avx2Linear(layer)
 
 
 def _has_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and cpu_has("avx512_bf16")
+
+
+class SigmoidGelu(nn.Module):
+    """GELU's tanh form, by 1 + tanh(z) = 2 sigmoid(2z): PyTorch's sigmoid is twice as fast."""
+
+    LINEAR, CUBIC = torch.tensor(math.sqrt(8 / math.pi)), 0.044715 * math.sqrt(8 / math.pi)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return torch.addcmul(self.LINEAR, x, x, value=self.CUBIC).mul_(x).sigmoid_().mul_(x)
+
+
+class LengthNorm(nn.Module):
+    """RMSNorm through the vector's length, in half as many operations."""
+
+    def __init__(self, norm: nn.RMSNorm) -> None:
+        super().__init__()
+        self.weight, width = norm.weight, len(norm.weight)
+        self.gain = norm.weight * math.sqrt(width)
+        self.floor = torch.tensor(math.sqrt(width * (norm.eps or torch.finfo().eps)))
+
+    def forward(self, x: Tensor) -> Tensor:
+        lengths = torch.linalg.vector_norm(x, dim=-1, keepdim=True).hypot_(self.floor)
+        return x.div(lengths).mul_(self.gain)

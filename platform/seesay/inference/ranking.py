@@ -1,22 +1,17 @@
-"""Scores for candidate answers."""
+"""Scores for the options of many prompts at once."""
 
 from collections.abc import Sequence
 
-import torch
+from seesay.dialog import Prompt, single_step
+from seesay.inference.request import Request
+from seesay.inference.scheduler import complete
+from seesay.models.interface import DialogModel
 
-from seesay.dialog import Prompt, Turn
-from seesay.models.protocol import DialogModel
 
-
-@torch.no_grad()
 def rank(
     model: DialogModel, prompts: Sequence[Prompt], options: Sequence[Sequence[str]]
 ) -> list[list[float]]:
     """For each prompt, a score for each of its options. Higher is better."""
-    return [scores.tolist() for scores in model.score(model.encode(prompts), options)]
-
-
-def choice(question: str, options: Sequence[str], scores: Sequence[float]) -> Turn:
-    """The best option as the answer, with its share of the probability of them all."""
-    confidence, best = torch.tensor(scores, dtype=torch.float64).softmax(0).max(0)
-    return Turn(question, options[int(best)], confidence=float(confidence))
+    requests = [Request(single_step(*asked)) for asked in zip(prompts, options, strict=True)]
+    completions = complete(model, (r for r in requests if r.options), len(prompts))
+    return [next(completions).scores if request.options else [] for request in requests]

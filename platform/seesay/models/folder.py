@@ -8,17 +8,14 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from fsspec import url_to_fs
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
-from seesay.models.crossmod import CrossMod
-from seesay.models.protocol import DialogModel
-from seesay.models.raanet import RaaNet
-from seesay.models.storage import (
+from seesay.lazy import LazyClasses
+from seesay.models.files import (
     CONFIG_FILE,
     FORMAT,
     MOMENTS_FILE,
@@ -26,10 +23,20 @@ from seesay.models.storage import (
     WEIGHTS_FILE,
     ModelFiles,
 )
+from seesay.models.interface import DialogModel, ModelConfig
 
-MODELS: dict[str, type[DialogModel]] = {"crossmod": CrossMod, "raanet": RaaNet}
+MODELS: Mapping[str, type[DialogModel]] = LazyClasses(
+    {
+        "crossmod": "seesay.models.crossmod:FlanT5",
+        "raanet": "seesay.models.raanet:RaaNet",
+    }
+)
 
 VERSION = 4  # earlier ones lack checksums, and some settings, whose defaults do what they did
+
+
+def model_name(config: ModelConfig) -> str:
+    return next(name for name, kind in MODELS.items() if type(config) is kind.Config)
 
 
 def save_model(model: DialogModel, url: str | Path) -> None:
@@ -79,13 +86,13 @@ def check_intact(url: str | Path, folder: Path) -> None:
 
 def read_config(url: str | Path) -> dict[str, Any]:
     """The folder's config.json, once it is clear that this release can load the model."""
-    fs, path = url_to_fs(str(url))
-    if not fs.isfile(f"{path}/{CONFIG_FILE}"):
-        if fs.isfile(f"{path}/model/{CONFIG_FILE}"):
+    files = ModelFiles(url)
+    if (text := files.read(CONFIG_FILE)) is None:
+        if files.is_file(f"model/{CONFIG_FILE}"):
             raise SeesayError(f"{url} is a run's output: its model folder is {url}/model")
         raise SeesayError(f"{url}: no model folder here (found no {CONFIG_FILE})")
     try:
-        record = json.loads(fs.cat_file(f"{path}/{CONFIG_FILE}"))
+        record = json.loads(text)
     except ValueError as error:
         raise SeesayError(f"{url}/{CONFIG_FILE} is damaged: {error}") from error
     match record:
@@ -123,7 +130,7 @@ def write_model(model: DialogModel, weights: Mapping[str, Tensor], folder: Path)
     record = {
         "format": FORMAT,
         "version": VERSION,
-        "model": next(name for name, kind in MODELS.items() if isinstance(model, kind)),
+        "model": model_name(model.config),
         "config": asdict(model.config),
         "longest_answer": model.longest_answer,
         "features": {name: asdict(spec) for name, spec in model.features.items()},

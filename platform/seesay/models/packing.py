@@ -1,9 +1,9 @@
-"""Sequences laid end to end, with no padding."""
+"""Sequences laid end to end, with no padding, and merged into prefix trees."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from itertools import chain
-from typing import Self, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 import torch
@@ -27,29 +27,68 @@ class Movable:
 @dataclass(frozen=True)
 class Packed(Movable):
     tokens: Tensor  # [T]
-    positions: Tensor  # [1, T]: each token's place in its sequence
+    positions: Tensor  # [1, T]: each token's position in its sequence
     adjacency: Adjacency  # who sees whom among these tokens
 
 
-def pack(sequences: Sequence[Sequence[int]], *, causal: bool = False) -> tuple[Packed, Tensor]:
-    """Each token sees its own sequence. Also gives that sequence's index for each token."""
+def pack(sequences: Sequence[Sequence[int]]) -> tuple[Packed, Tensor]:
+    """Each token sees its own sequence. Also gives the segment ids: each token's sequence."""
     lengths = torch.tensor([len(sequence) for sequence in sequences], dtype=torch.int64)
-    owners = torch.repeat_interleave(lengths)
-    positions = places_in_sequences(owners, lengths)
-    adjacency = Adjacency.from_segments(owners, causal=causal)
-    return Packed(concatenate(sequences), positions.int()[None], adjacency), owners
+    segment_ids = torch.repeat_interleave(lengths)
+    positions = positions_in_segments(segment_ids, lengths).int()[None]
+    adjacency = Adjacency.from_segments(segment_ids)
+    return Packed(concatenate(sequences), positions, adjacency), segment_ids
 
 
-def places_in_sequences(owners: Tensor, lengths: Tensor) -> Tensor:
-    """Each packed token's place in its own sequence, from 0."""
-    return torch.arange(len(owners)) - (lengths.cumsum(0) - lengths)[owners]
+def positions_in_segments(segment_ids: Tensor, lengths: Tensor) -> Tensor:
+    return torch.arange(len(segment_ids)) - (lengths.cumsum(0) - lengths)[segment_ids]
+
+
+class PrefixTree(NamedTuple):
+    """A node is a token that follows its ancestors. Depth first, those stay near it."""
+
+    tokens: np.ndarray  # [nodes]
+    parents: np.ndarray  # -1 at depth 0
+    depths: np.ndarray
+    roots: np.ndarray
+    paths: np.ndarray  # the node of each token of each sequence, end to end
+    lengths: np.ndarray  # [sequences]
+
+
+def prefix_tree(sequences: Sequence[list[int]], roots: Sequence[int]) -> PrefixTree:
+    """Sequences with the same root share the nodes of a common prefix. None may be empty."""
+    keys = list(zip(roots, sequences, strict=True))
+    order = np.array(sorted(range(len(keys)), key=keys.__getitem__))
+    given_lengths = np.array([len(sequence) for sequence in sequences])
+    # All tokens, of the sorted sequences: where each was given, and its sequence's number.
+    lengths, rows = given_lengths[order], np.repeat(np.arange(len(order)), given_lengths[order])
+    index, starts = np.arange(len(rows)), (lengths.cumsum() - lengths)[rows]
+    depths = index - starts
+    given = (given_lengths.cumsum() - given_lengths)[order][rows] + depths
+    tokens, root_ids = concatenate(sequences).numpy()[given], np.array(roots)[order][rows]
+
+    # A token is a new node from where its sequence first differs from the one before.
+    above = index - lengths[rows - 1]
+    differs = (rows == 0) | (depths >= lengths[rows - 1]) | (tokens != tokens[above])
+    differs |= root_ids != root_ids[above]
+    is_new = differs.cumsum() > (differs.cumsum() - differs)[starts]
+    # Any other belongs to the latest node at its depth.
+    nodes, by_depth = is_new.cumsum() - 1, depths.argsort(stable=True)
+    nodes[by_depth] = nodes[by_depth][is_new[by_depth]][is_new[by_depth].cumsum() - 1]
+
+    paths = np.empty_like(nodes)
+    paths[given] = nodes
+    parents = np.where(depths > 0, nodes[index - 1], -1)
+    return PrefixTree(
+        tokens[is_new], parents[is_new], depths[is_new], root_ids[is_new], paths, given_lengths
+    )
 
 
 def distinct(items: Iterable[T], key: Callable[[T], Hashable]) -> tuple[list[T], list[int]]:
-    """The first item with each key, and every item's place among those."""
+    """The first item with each key, and every item's index among those."""
     firsts: dict[Hashable, tuple[int, T]] = {}
-    places = [firsts.setdefault(key(item), (len(firsts), item))[0] for item in items]
-    return [item for _, item in firsts.values()], places
+    indices = [firsts.setdefault(key(item), (len(firsts), item))[0] for item in items]
+    return [item for _, item in firsts.values()], indices
 
 
 def concatenate(sequences: Sequence[Sequence[int]]) -> Tensor:

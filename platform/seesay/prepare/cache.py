@@ -13,8 +13,9 @@ from platformdirs import user_cache_dir
 
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
-from seesay.files import user_path, written_whole
-from seesay.vision.parallel import Features
+from seesay.files import user_path
+from seesay.storage import written_whole
+from seesay.vision.extractor import Features
 
 FOLDER_VARIABLE, LIMIT_VARIABLE = "SEESAY_CACHE", "SEESAY_CACHE_GIB"
 LIMIT_GIB = 20  # 70,000 pictures' ViT patches
@@ -26,7 +27,7 @@ class DiskCache:
 
     def __init__(self, specs: Mapping[str, FeatureSpec]) -> None:
         self.root = user_path(os.environ.get(FOLDER_VARIABLE) or user_cache_dir("seesay"))
-        self.limit = self._room = _limit_bytes()
+        self.limit = self._budget = _limit_bytes()
         self._folders = {name: self.root / f"features-{_key(spec)}" for name, spec in specs.items()}
 
     def holds(self, picture: str) -> bool:
@@ -42,12 +43,12 @@ class DiskCache:
                 path.touch()
         except (OSError, ValueError, EOFError, KeyError, BadZipFile):
             return None
-        self._room -= _bytes(features)
+        self._budget -= _bytes(features)
         return features
 
     def put(self, picture: str, features: Features) -> None:
-        self._room -= _bytes(features)
-        if self._room < 0:  # a larger job would only push out its own first pictures
+        self._budget -= _bytes(features)
+        if self._budget < 0:  # a larger job would only push out its own first pictures
             return
         with suppress(OSError):
             for name, folder in self._folders.items():
@@ -59,9 +60,9 @@ class DiskCache:
         """Remove what has gone unused for longest, down to the limit."""
         with suppress(OSError):
             entries = [(path.stat(), path) for path in self.root.glob(ENTRIES)]
-            room = self.limit
+            budget = self.limit
             for stat, path in sorted(entries, key=lambda entry: -entry[0].st_mtime):
-                if (room := room - stat.st_size) < 0 < self.limit:
+                if (budget := budget - stat.st_size) < 0 < self.limit:
                     path.unlink()
 
 

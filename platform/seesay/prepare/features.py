@@ -14,22 +14,22 @@ from tqdm import tqdm
 from seesay.dialog import Dialog, FeatureSpec
 from seesay.errors import SeesayError
 from seesay.prepare.cache import DiskCache
-from seesay.tasks.faults import Fault
-from seesay.tasks.source import Reading
+from seesay.tasks.records import Fault
+from seesay.tasks.task import Reading, Task
 from seesay.vision import Extractor, read_image
 from seesay.vision.choice import Choice, open_models
-from seesay.vision.extractor import one_row_each
+from seesay.vision.extractor import Features, mean_pooled
 from seesay.vision.image import DECODING_THREADS
 from seesay.vision.imported import is_feature_file, open_feature_file
-from seesay.vision.parallel import Features, extract_all
+from seesay.vision.parallel import extract_all
 
 T = TypeVar("T")
 
 
 class FeatureMaker:
-    def __init__(self, chosen: Sequence[str] | Extractor, ray: bool | None, drawn: bool) -> None:
-        """`chosen` are a user's words, or a model's extractor. `drawn` pictures are no files."""
-        self.ray, self.drawn = ray, drawn
+    def __init__(self, chosen: Sequence[str] | Extractor, task: Task, ray: bool | None) -> None:
+        """`chosen` are a user's words, or a model's extractor."""
+        self.ray, self.drawn, self.pools = ray, not task.files(), task.pools_features
         choices = [] if isinstance(chosen, Extractor) else _parsed(chosen)
         models = [choice for choice in choices if not is_feature_file(choice.source)]
         self.files = {
@@ -40,11 +40,11 @@ class FeatureMaker:
         self.extracts = bool(models) or not choices
         self._open = lambda: chosen if isinstance(chosen, Extractor) else open_models(models)
 
-    def specs(self, albums: bool) -> dict[str, FeatureSpec]:
+    def specs(self) -> dict[str, FeatureSpec]:
         specs = {name: file.spec for name, file in self.files.items()}
         if self.extracts:
             specs |= self._extractor.specs
-        return {n: replace(s, grid=None) if albums else s for n, s in sorted(specs.items())}
+        return {n: replace(s, grid=None) if self.pools else s for n, s in sorted(specs.items())}
 
     def input_sizes(self, reading: Reading) -> list[int]:
         """Of each file that features come from."""
@@ -77,7 +77,7 @@ class FeatureMaker:
         faults = []
         for place, dialog in reading.dialogs.items():
             found = list(filter(None, map(by_name.get, dict.fromkeys(dialog.images))))
-            if len(dialog.images) < (len(dialog.album.memories) if dialog.album else 1):
+            if None in dialog.image_names:
                 found.append(("an image is not named (--text-only does without images)",) * 2)
             if found:
                 text = "; ".join(text for text, _ in found)
@@ -99,7 +99,7 @@ class FeatureMaker:
                 pictures = list(map(identity, dialog.images))
                 for picture in pictures:
                     if picture not in held:
-                        held[picture] = one_row_each(next(stream)) if dialog.album else next(stream)
+                        held[picture] = mean_pooled(next(stream)) if self.pools else next(stream)
                 yield replace(dialog, features=_joined([held[picture] for picture in pictures]))
                 for picture in pictures:
                     if last_use[picture] == number:

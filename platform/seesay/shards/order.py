@@ -18,13 +18,14 @@ class Order:
         self.batches_per_epoch = batches_per_epoch(len(pictures), batch_size)
         self._latest = -1, pictures
 
-    def batch(self, number: int) -> np.ndarray:
-        """The indices in batch `number`, from 0. An epoch's last batch holds what is left of it."""
+    def slices(self, number: int, ranks: int = 1) -> list[np.ndarray]:
+        """Each rank's indices in batch `number`, from 0. An epoch's last batch may be short."""
         epoch, within = divmod(number, self.batches_per_epoch)
         if (latest := self._latest)[0] != epoch:
             latest = self._latest = epoch, self._epoch(epoch)
         indices = latest[1][within * self.batch_size : (within + 1) * self.batch_size]
-        return _gathered(indices, self.pictures[indices])  # so that ranks seldom part a picture
+        # Gathered, so that ranks seldom part a picture.
+        return np.array_split(_gathered(indices, self.pictures[indices]), ranks)
 
     def _epoch(self, epoch: int) -> np.ndarray:
         indices = shuffled(len(self.pictures), self.seed, epoch)
@@ -33,8 +34,8 @@ class Order:
         by_picture = indices[np.argsort(self.pictures[indices], kind="stable")]
         pictures = self.pictures[by_picture]
         opens = (np.arange(len(indices)) - pictures.searchsorted(pictures)) % self.bundle == 0
-        places = np.random.RandomState([self.seed % 2**32, epoch, 1]).permutation(opens.sum())
-        return by_picture[np.argsort(places[opens.cumsum() - 1], kind="stable")]
+        positions = np.random.RandomState([self.seed % 2**32, epoch, 1]).permutation(opens.sum())
+        return by_picture[np.argsort(positions[opens.cumsum() - 1], kind="stable")]
 
 
 def batches_per_epoch(dialogs: int, batch_size: int) -> int:

@@ -13,10 +13,17 @@ import numpy as np
 
 from seesay.dialog import Dialog, FeatureSpec
 from seesay.errors import SeesayError
-from seesay.shards.manifest import FINISHED, UNFINISHED, File, Shard, read_manifest
+from seesay.shards.format import (
+    FINISHED,
+    UNFINISHED,
+    File,
+    Shard,
+    decode_rows,
+    decode_text,
+    read_manifest,
+)
 from seesay.shards.order import Order, batches_per_epoch, shuffled
-from seesay.shards.sample import decode_rows, decode_text
-from seesay.shards.store import Span, Store
+from seesay.storage import Folder, Span
 
 SCAN_DIALOGS = 128  # read at once when going through the set in stored order
 GAP_BYTES = 1024  # at most a tar header and padding lie between neighbouring members
@@ -29,12 +36,12 @@ class ShardSet:
     def __init__(
         self, url: str | os.PathLike[str], features: Collection[str] | None = None
     ) -> None:
-        self.store = Store(url)
-        manifest = read_manifest(self.store)
+        self.folder = Folder(url)
+        manifest = read_manifest(self.folder)
         if manifest is None:
             raise SeesayError(self._why_no_manifest())
         self.manifest = manifest
-        self.url, self.task, self.fingerprint = self.store.url, manifest.task, manifest.fingerprint
+        self.url, self.task, self.fingerprint = self.folder.url, manifest.task, manifest.fingerprint
         stored = manifest.features
         if absent := sorted(set(features or ()) - set(stored)):
             raise SeesayError(
@@ -84,7 +91,7 @@ class ShardSet:
         return batches_per_epoch(len(self), batch_size)
 
     def order(self, batch_size: int, seed: int, among: np.ndarray | slice = slice(None)) -> Order:
-        """Of all dialogs, or of some, to whose places it then refers."""
+        """Of all dialogs, or of some, to whose positions it then refers."""
         return Order(self.pictures[among], self.manifest.turns / len(self), batch_size, seed)
 
     def batch(
@@ -93,7 +100,7 @@ class ShardSet:
         """This rank's slice of global batch `number`, from 0. It may be empty."""
         if (key := (batch_size, seed)) not in self._orders:
             self._orders = {key: self.order(*key)}
-        return self.read(np.array_split(self._orders[key].batch(number), ranks)[rank])
+        return self.read(self._orders[key].slices(number, ranks)[rank])
 
     def batches(
         self, batch_size: int, seed: int, start: int = 0, rank: int = 0, ranks: int = 1
@@ -137,7 +144,7 @@ class ShardSet:
         return located
 
     def _members(self, checksums: Mapping[Span, int]) -> dict[Span, memoryview]:
-        members = dict(zip(checksums, _read_joined(self.store, list(checksums)), strict=True))
+        members = dict(zip(checksums, _read_joined(self.folder, list(checksums)), strict=True))
         for span, member in members.items():
             if zlib.crc32(member) != checksums[span]:
                 raise self.damaged(span.name, f"is damaged at byte {span.start}")
@@ -149,13 +156,13 @@ class ShardSet:
 
     def _index(self, shard: Shard) -> np.ndarray:
         self.check_size(shard.tar)  # so that a run stops at its first batch, not hours later
-        data = self.store.read(shard.index.name)
+        data = self.folder.read(shard.index.name)
         if data is None or hashlib.sha256(data).hexdigest() != shard.index.sha256:
             raise self.damaged(shard.index.name, "is missing or damaged")
         return np.load(io.BytesIO(data))
 
     def check_size(self, file: File) -> None:
-        size = self.store.size(file.name)
+        size = self.folder.size(file.name)
         if size is None:
             raise self.damaged(file.name, "is missing")
         if size != file.size:
@@ -166,15 +173,15 @@ class ShardSet:
         return SeesayError(f"{self.url}/{name} {fault}: copy or prepare the shards again")
 
     def _why_no_manifest(self) -> str:
-        url = self.store.url
-        if self.store.size(UNFINISHED) is not None:
+        url = self.folder.url
+        if self.folder.size(UNFINISHED) is not None:
             return f"{url} is unfinished: run the same `seesay prepare` again to finish it"
-        if inner := [name for name in SPLITS if self.store.size(f"{name}/{FINISHED}")]:
+        if inner := [name for name in SPLITS if self.folder.size(f"{name}/{FINISHED}")]:
             return f"{url} holds several shard sets: name one of {url}/{{{','.join(inner)}}}"
         return f"{url} holds no shards (no {FINISHED}): make them with `seesay prepare`"
 
 
-def _read_joined(store: Store, spans: Sequence[Span]) -> list[memoryview]:
+def _read_joined(folder: Folder, spans: Sequence[Span]) -> list[memoryview]:
     """Read `spans`, with one request for each run of neighbours."""
     runs: list[Span] = []
     run_of = []
@@ -184,7 +191,7 @@ def _read_joined(store: Store, spans: Sequence[Span]) -> list[memoryview]:
         else:
             runs.append(span)
         run_of.append(len(runs) - 1)
-    data = [memoryview(part) for part in store.read_spans(runs)] if runs else []
+    data = [memoryview(part) for part in folder.read_spans(runs)] if runs else []
     return [
         data[run][span.start - runs[run].start : span.stop - runs[run].start]
         for span, run in zip(spans, run_of, strict=True)

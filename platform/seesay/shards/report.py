@@ -10,10 +10,9 @@ import msgspec
 
 from seesay.dialog import Dialog
 from seesay.errors import SeesayError
-from seesay.shards.manifest import File
+from seesay.shards.format import File, encode_text
 from seesay.shards.reader import ShardSet
-from seesay.shards.sample import encode_text
-from seesay.shards.store import Span
+from seesay.storage import Span
 
 CHUNK_BYTES = 32 * 2**20
 SHOWN_ITEMS, SHOWN_CHARACTERS = 100, 300  # of each list and text in the sample
@@ -73,7 +72,7 @@ def _sha256(shards: ShardSet, file: File) -> str:
     digest = hashlib.sha256()
     for start in range(0, file.size, CHUNK_BYTES):
         span = Span(file.name, start, min(start + CHUNK_BYTES, file.size))
-        digest.update(shards.store.read_spans([span])[0])
+        digest.update(shards.folder.read_spans([span])[0])
     return digest.hexdigest()
 
 

@@ -11,9 +11,18 @@ from typing import Any
 import numpy as np
 
 from seesay.dialog import Dialog
-from seesay.shards.manifest import FINISHED, UNFINISHED, File, Manifest, Shard, write_manifest
-from seesay.shards.sample import INDEX_DTYPE, encode_rows, encode_text
-from seesay.shards.store import Store
+from seesay.shards.format import (
+    FINISHED,
+    INDEX_DTYPE,
+    UNFINISHED,
+    File,
+    Manifest,
+    Shard,
+    encode_rows,
+    encode_text,
+    write_manifest,
+)
+from seesay.storage import Folder
 
 SHARD_BYTES = 256 * 2**20
 
@@ -21,18 +30,18 @@ SHARD_BYTES = 256 * 2**20
 class ShardWriter:
     """Adds shards to `manifest`, which is new or was left unfinished by an earlier run."""
 
-    def __init__(self, store: Store, manifest: Manifest, shard_bytes: int = SHARD_BYTES) -> None:
-        self.store, self.manifest, self.shard_bytes = store, manifest, shard_bytes
+    def __init__(self, folder: Folder, manifest: Manifest, shard_bytes: int = SHARD_BYTES) -> None:
+        self.folder, self.manifest, self.shard_bytes = folder, manifest, shard_bytes
 
     def write(self, dialogs: Iterable[Dialog]) -> None:
         """Write all the dialogs that remain, and then the manifest."""
-        write_manifest(self.store, UNFINISHED, self.manifest)
+        write_manifest(self.folder, UNFINISHED, self.manifest)
         remaining = (list(run) for _, run in groupby(dialogs, _Features))
         for first in remaining:
             self.manifest.shards.append(self._write_shard(chain([first], remaining)))
-            write_manifest(self.store, UNFINISHED, self.manifest)
-        write_manifest(self.store, FINISHED, self.manifest)
-        self.store.remove(UNFINISHED)
+            write_manifest(self.folder, UNFINISHED, self.manifest)
+        write_manifest(self.folder, FINISHED, self.manifest)
+        self.folder.remove(UNFINISHED)
 
     def _write_shard(self, pictures: Iterator[list[Dialog]]) -> Shard:
         """Take the dialogs about one picture after another, until the shard is full."""
@@ -60,7 +69,7 @@ class ShardWriter:
 
     def _store(self, name: str, content: io.BytesIO) -> File:
         data = content.getvalue()
-        self.store.write(name, data)
+        self.folder.write(name, data)
         return File(name, len(data), hashlib.sha256(data).hexdigest())
 
 

@@ -1,31 +1,42 @@
-"""Each task's reader. Its metrics are listed in `seesay.scoring.tasks`."""
+"""A task owns its reader, its metrics and its command-line options."""
 
 from collections.abc import Mapping
 from dataclasses import fields
-from typing import Any
-
-import msgspec
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from seesay.errors import SeesayError
-from seesay.tasks.comet import Comet, GeneratedComet
-from seesay.tasks.mnist_dialog import MnistDialog, PublishedMnistDialog
-from seesay.tasks.own import Jsonl, Table
-from seesay.tasks.source import Source
-from seesay.tasks.visdial import VisDial
+from seesay.lazy import LazyClasses
 
-TASKS: dict[str, type[Source]] = {
-    "visdial": VisDial,
-    "comet": Comet,
-    "comet-generated": GeneratedComet,
-    "mnist-dialog": MnistDialog,
-    "mnist-dialog-published": PublishedMnistDialog,
-    "jsonl": Jsonl,
-    "table": Table,
-}
+if TYPE_CHECKING:
+    from seesay.tasks.task import Task
+
+TASKS: Mapping[str, type["Task"]] = LazyClasses(
+    {
+        "visdial": "seesay.tasks.visdial:VisDial",
+        "comet": "seesay.tasks.comet.published:Comet",
+        "comet-generated": "seesay.tasks.comet.generated:GeneratedComet",
+        "mnist-dialog": "seesay.tasks.mnist_dialog:MnistDialog",
+        "mnist-dialog-published": "seesay.tasks.mnist_dialog:PublishedMnistDialog",
+        "jsonl": "seesay.tasks.own:Jsonl",
+        "table": "seesay.tasks.own:Table",
+    }
+)
 
 
-def parse_source(settings: Mapping[str, Any]) -> Source:
-    """The source that settings such as `{"task": "mnist-dialog", "grid": 2}` describe."""
+class Flag(NamedTuple):
+    """Annotates a setting, whose name and type give the rest of its command-line option."""
+
+    help: str = ""
+    metavar: str = "N"
+    positional: bool = False
+    excludes: str = ""  # options that name the same group here cannot be given together
+    bare: str | None = None  # its value where it is given with none
+
+
+def parse_task(settings: Mapping[str, Any]) -> "Task":
+    """From settings such as `{"task": "mnist-dialog", "grid": 2}`."""
+    import msgspec  # which the models, and so `comet/album.py`, must do without
+
     values = dict(settings)
     task = values.pop("task", None)
     if not isinstance(task, str) or task not in TASKS:

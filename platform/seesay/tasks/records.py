@@ -1,18 +1,54 @@
-"""Reads users' JSON files record by record, so that one run reports every faulty record."""
+"""Reads users' files record by record, and reports all their faults with a line for each cause."""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import msgspec
 
 from seesay.dialog import Dialog
 from seesay.errors import SeesayError
-from seesay.lfs import refuse_pointer
-from seesay.tasks.faults import Fault
+from seesay.files import refuse_lfs_pointer
+
+PLACES_SHOWN = 3
+CAUSES_SHOWN = 20
+LONGEST_TEXT = 600  # a message may quote a value of any length
+PARTICULARS = re.compile(r"""(?<!\w)'.*?'(?!\w)|".*?"|\d+""")
 
 T = TypeVar("T")
+
+
+class Fault(NamedTuple):
+    place: str  # such as "train.csv, line 7"
+    text: str
+    cause: str = ""  # what it shares with others of its kind; by default, all but its values
+
+    def __str__(self) -> str:
+        cut = "…" * (len(self.text) > LONGEST_TEXT)
+        return f"{self.place}: {self.text[:LONGEST_TEXT]}{cut}"
+
+
+def summary(faults: Iterable[Fault]) -> list[str]:
+    groups = defaultdict(list)
+    for fault in faults:
+        groups[PARTICULARS.sub("", fault.cause or fault.text[:LONGEST_TEXT])].append(fault)
+    causes = list(groups.values())
+    lines = [_line(*group) for group in causes[:CAUSES_SHOWN]]
+    if rest := sum(map(len, causes[CAUSES_SHOWN:])):
+        lines.append(f"and {rest:,} with other causes")
+    return lines
+
+
+def _line(first: Fault, *others: Fault) -> str:
+    if not others:
+        return str(first)
+    file = first.place.rpartition(", ")[0]
+    places = [fault.place.removeprefix(f"{file}, ") for fault in others[: PLACES_SHOWN - 1]]
+    more = ", …" * (len(others) > len(places))
+    return f"{first} ({1 + len(others):,} records like this: also {', '.join(places)}{more})"
 
 
 def read_utf8(path: Path) -> bytes:
@@ -22,7 +58,7 @@ def read_utf8(path: Path) -> bytes:
         data = data if encoding == "utf-8" else data.decode(encoding).encode()
     except (OSError, UnicodeError) as error:
         raise SeesayError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
-    refuse_pointer(path, data)
+    refuse_lfs_pointer(path, data)
     if not data or data.isspace():
         raise SeesayError(f"{path} is empty")
     return data

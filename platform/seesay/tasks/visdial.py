@@ -1,18 +1,30 @@
-"""VisDial v0.9 and v1.0 (Das et al., 2017), with the dense annotations of v1.0."""
+"""VisDial v0.9 and v1.0 (Das et al., 2017), its dense annotations, and EvalAI's file of ranks."""
 
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, ClassVar
 
 import msgspec
 from msgspec import Raw, Struct
 
 from seesay.dialog import Dialog, Turn
 from seesay.errors import SeesayError
+from seesay.tasks import Flag
 from seesay.tasks.coco import COCO_PREFIXES, NumberedPhotos
+from seesay.tasks.metrics import (
+    FileFormat,
+    Metrics,
+    Predictions,
+    has_labels,
+    rank_metrics,
+    ranks_from_scores,
+)
+from seesay.tasks.predictions import Layout, pair_with_turns, true_dialogs
+from seesay.tasks.ratios import Ratios
 from seesay.tasks.records import collect, numbered, read_json
-from seesay.tasks.source import Reading, Source
+from seesay.tasks.task import Reading, Task
 
 Index = Annotated[int, msgspec.Meta(ge=0)]
 Relevances = tuple[Annotated[float, msgspec.Meta(ge=0, le=1)], ...]
@@ -49,14 +61,65 @@ class _Dense(Struct):
     relevance: Relevances = ()  # as the train file spells it
 
 
+class _Entry(Struct):
+    image_id: int
+    round_id: int  # from 1
+    ranks: list[int]
+
+
+def _format_ranks(dialog: Dialog, given: Predictions) -> list[_Entry]:
+    return [_Entry(int(dialog.id), n + 1, ranks) for n, ranks in given.ranks.items()]
+
+
+class VisDialMetrics(Metrics):
+    files: ClassVar[Mapping[str, FileFormat]] = {
+        "submission": FileFormat(
+            "VisDial's ranks, for EvalAI",
+            holds_ranks=True,
+            entries=_format_ranks,
+            start=r'\{"image_id":\d+,"round_id":\d+,"ranks":\[.*\]\}',
+        )
+    }
+
+
+def score_visdial(
+    dialogs: Annotated[Path, Flag("VisDial's file of the split, with the true answers", "FILE")],
+    ranks: Annotated[Path, Flag("of every round's options, as EvalAI takes them", "FILE")],
+    dense: Annotated[Path | None, Flag("the dense annotations, for NDCG", "FILE")] = None,
+) -> dict[str, float]:
+    """VisDial's ranks."""
+    truth = true_dialogs(VisDial(dialogs=str(dialogs), dense=str(dense) if dense else None))
+    entries = read_json(ranks, list[dict[str, Any]], "a VisDial submission")
+    layout = Layout("image_id", "round_id", 1, has_labels, _parse_ranks)
+    means = Ratios()
+    for dialog, turn, given in pair_with_turns(truth, ranks, entries, layout):
+        means.add(dialog.id, rank_metrics(turn, given or _worst_ranks(turn)))
+    return means.metrics()
+
+
+def _worst_ranks(turn: Turn) -> list[int]:
+    return ranks_from_scores(turn, [0] * len(turn.options))
+
+
+def _parse_ranks(entry: dict[str, Any], turn: Turn) -> list[int]:
+    ranks, count = msgspec.convert(entry, _Entry, strict=False).ranks, len(turn.options)
+    if len(ranks) != count:
+        raise ValueError(f"{len(ranks)} ranks for {count} options")
+    if unused := set(range(1, count + 1)).difference(ranks):
+        raise ValueError(f"no option has rank {min(unused)}: give each of 1 to {count} once")
+    return ranks
+
+
 @dataclass(frozen=True, kw_only=True)
-class VisDial(Source):
-    task = "visdial"
+class VisDial(Task):
+    """VisDial v0.9 or v1.0, one split at a time."""
+
+    name, metrics, scorer = "visdial", VisDialMetrics, score_visdial
     paths = ("dialogs", "dense", "images")
 
-    dialogs: str
-    dense: str | None = None
-    images: tuple[str, ...] = ()  # folders
+    dialogs: Annotated[str, Flag("the split's JSON", "FILE")]
+    dense: Annotated[str | None, Flag("dense annotations", "FILE")] = None
+    images: Annotated[tuple[str, ...], Flag("folders of photos", "DIR")] = ()
 
     def files(self) -> list[Path]:
         return [Path(name) for name in (self.dialogs, self.dense) if name]

@@ -9,8 +9,7 @@ import torch
 from torch import Tensor
 from torch.utils.flop_counter import FlopCounterMode
 
-from seesay.models.protocol import Batch, DialogModel
-from seesay.products import ONEDNN_LINEAR
+from seesay.training.objectives import Objective, TrainingBatch
 
 # Dense bf16, by a word of the device's name. The first that matches counts.
 PEAK_TFLOPS = {
@@ -30,21 +29,23 @@ def peak_flops(device_name: str) -> float | None:
     return next((peak * 1e12 for name, peak in PEAK_TFLOPS.items() if f" {name} " in words), None)
 
 
-def flops_per_token(model: DialogModel, batches: Sequence[Batch]) -> float:
-    """Of the matrix products in a forward and a backward pass, without attention's own."""
+def flops_per_token(objective: Objective, batches: Sequence[TrainingBatch]) -> float:
+    """Of the matmuls in a forward and a backward pass, without attention's own."""
 
     def drop_gradient(parameter: Tensor) -> None:
-        parameter.grad = None  # under ZeRO there may be no room for them all
+        parameter.grad = None  # under ZeRO they may not all fit
 
-    def of_linear(x: torch.Size, weight: torch.Size, *_: object, **__: object) -> int:
-        return 2 * x.numel() * weight[0]
+    device, formulas = objective.model.device, {}
+    if device.type == "cpu":
+        from seesay.backends import onednn
 
-    counter = FlopCounterMode(display=False, custom_mapping={ONEDNN_LINEAR: of_linear})
+        formulas = onednn.flop_formulas()
+    counter = FlopCounterMode(display=False, custom_mapping=formulas)
     with ExitStack() as hooks, counter:
-        for parameter in filter(lambda p: p.requires_grad, model.parameters()):
+        for parameter in filter(lambda p: p.requires_grad, objective.parameters()):
             hooks.enter_context(parameter.register_post_accumulate_grad_hook(drop_gradient))
         for batch in batches:
-            model(batch.to(model.device)).backward()
+            objective(batch.to(device)).backward()
     return counter.get_total_flops() / sum(batch.tokens for batch in batches)
 
 
@@ -54,7 +55,7 @@ def peak_memory_bytes(device: torch.device) -> int:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
 
 
-def activation_bytes(model: DialogModel, batch: Batch) -> int:
+def activation_bytes(objective: Objective, batch: TrainingBatch) -> int:
     """What a forward pass keeps for the backward pass."""
     sizes = {}
 
@@ -63,8 +64,8 @@ def activation_bytes(model: DialogModel, batch: Batch) -> int:
         return tensor.detach()
 
     with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
-        loss = model(batch)  # held, so that no address is used twice
-    weights = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
+        loss = objective(batch)  # held, so that no address is used twice
+    weights = {parameter.untyped_storage().data_ptr() for parameter in objective.parameters()}
     del loss
     return sum(size for address, size in sizes.items() if address not in weights)
 

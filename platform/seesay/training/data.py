@@ -6,22 +6,22 @@ from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-from seesay.cluster import absolute_url
 from seesay.errors import SeesayError
 from seesay.prepare import prepare
 from seesay.shards import ShardSet
 from seesay.shards.order import batches_per_epoch
-from seesay.tasks import parse_source
-from seesay.tasks.source import Reading, Source
+from seesay.storage import absolute_url
+from seesay.tasks import parse_task
+from seesay.tasks.task import Reading, Task
 from seesay.training.job import Job
 
 
 def resolved(job: Job) -> Job:
-    """The job with every place named, as workers understand it whatever their working directory."""
+    """The job with every URL absolute, since workers have another working directory."""
     output, data, validation = absolute_url(job.output), job.data, job.validation
     if job.prepare is not None:
-        source = parse_source(job.prepare)
-        split = _training_split(source)
+        task = parse_task(job.prepare)
+        split = _training_split(task)
         data = (data or f"{output}/data/{split}").rstrip("/")
         if split and not data.endswith(f"/{split}"):
             raise SeesayError(
@@ -29,7 +29,7 @@ def resolved(job: Job) -> Job:
                 "name that, or set prepare=null to train on other shards"
             )
         if validation and validation.data is None:
-            if "val" not in source.splits():
+            if "val" not in task.splits():
                 raise SeesayError(
                     "validation.data is missing, and prepare makes no val split: "
                     "name a shard set, or set validation=null"
@@ -43,8 +43,8 @@ def resolved(job: Job) -> Job:
 def prepare_data(job: Job) -> None:
     """Make what the `prepare` section of a resolved job describes, unless it is there."""
     if job.prepare is not None:
-        source = parse_source(job.prepare)
-        prepare(source, str(job.data).removesuffix(_training_split(source)))
+        task = parse_task(job.prepare)
+        prepare(task, str(job.data).removesuffix(_training_split(task)))
 
 
 def with_steps(job: Job) -> Job:
@@ -61,18 +61,18 @@ def with_steps(job: Job) -> Job:
 
 def prepare_sample(settings: dict[str, Any], dialogs: int, folder: str) -> str:
     """A shard set of only the first dialogs that a `prepare` section would train on."""
-    source = parse_source(settings)
+    task = parse_task(settings)
 
-    class Sample(type(source)):  # type: ignore[misc]
+    class Sample(type(task)):  # type: ignore[misc]
         def splits(self) -> list[str]:
-            return [_training_split(source)]
+            return [_training_split(task)]
 
         def read_splits(self, splits: Sequence[str]) -> list[Reading]:
-            [reading] = source.read_splits(splits)
+            [reading] = task.read_splits(splits)
             return [replace(reading, dialogs=dict(islice(reading.dialogs.items(), dialogs)))]
 
-    return prepare(Sample(**vars(source)), folder, ray=False)[0]
+    return prepare(Sample(**vars(task)), folder, ray=False)[0]
 
 
-def _training_split(source: Source) -> str:
-    return "train" if "train" in source.splits() else source.splits()[0]
+def _training_split(task: Task) -> str:
+    return "train" if "train" in task.splits() else task.splits()[0]

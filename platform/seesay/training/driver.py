@@ -1,30 +1,28 @@
-"""Sees a job through: prepares its data and its model, and replaces workers that are lost."""
+"""Sees a job through: prepares its data and its model, and watches its run of Ray Train."""
 
 import signal
 import sys
 import threading
-from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import ray
 
-from seesay.cluster import Placement, connect, handling_signals, place
+from seesay.cluster import Placement, connect, place
 from seesay.errors import SeesayError
-from seesay.models.storage import ModelFiles
-from seesay.training.board import Board
-from seesay.training.checkpoints import claim
+from seesay.models.files import ModelFiles
+from seesay.process import handling_signals
+from seesay.training.control import Control, control_channel
 from seesay.training.data import prepare_data, resolved, with_steps
 from seesay.training.job import Job
 from seesay.training.lease import Lease
 from seesay.training.monitor import Monitor
-from seesay.training.output import Output, Saved
-from seesay.training.ranks import Lost
+from seesay.training.output import Output, claim
+from seesay.training.ray_train import NoResources, fit
 from seesay.training.start import checked_model
-from seesay.training.workers import NoRoom, run_workers
 
-LOOK_EVERY_S = 0.25
+POLL_EVERY_S = 0.25
 
 
 def train(job: Job) -> str:
@@ -71,7 +69,7 @@ def _run_stage(output: Output, first: Job, monitor: Monitor, placement: Placemen
     finally:
         with suppress(SeesayError):
             output.lease.check()
-            ModelFiles(output.start.url).remove()
+            ModelFiles(output.start.url).remove_model()
 
 
 def _save_first_model(output: Output, job: Job) -> None:
@@ -87,13 +85,16 @@ class _Supervisor:
 
     def run(self, placement: Placement) -> None:
         try:
-            with handling_signals(signal.SIGTERM, handler=self._on_sigterm):
-                self._keep_training(placement)
+            with (
+                handling_signals(signal.SIGTERM, handler=self._on_sigterm),
+                control_channel() as control,
+            ):
+                self._keep_training(placement, control)
         except KeyboardInterrupt:
             if not self.terminated:
                 raise
         if not self.output.finished():
-            step = self._latest().step
+            step = self.output.latest().step
             saved = f"Step {step} is saved, and the same command goes on from there"
             self.monitor.say(f"Stopped by SIGTERM. {saved if step else 'Nothing was trained yet'}")
             raise SystemExit(128 + signal.SIGTERM)
@@ -103,68 +104,42 @@ class _Supervisor:
         if first and not self.training:
             raise KeyboardInterrupt  # there is nothing to save
 
-    def _over(self) -> bool:
-        return self.terminated or self.output.finished()
-
-    def _latest(self) -> Saved:
-        return self.output.last_checkpoint() or self.output.start
-
-    def _keep_training(self, placement: Placement) -> None:
-        failures: Counter[int] = Counter()  # by the checkpoint that they threw the run back to
-        while not self._over():
-            start = self._latest()
-            self._announce(start, placement)
+    def _keep_training(self, placement: Placement, control: Control) -> None:
+        while not (self.terminated or self.output.finished()):
+            free = int(ray.available_resources().get("GPU", 0)) if placement.on_gpus else None
+            if free is not None and free < placement.workers:
+                self.monitor.say(f"Waiting for {placement.workers} GPU(s): Ray has {free} free")
             try:
-                with self._watching() as board:
-                    run_workers(self.output, start, placement, board)
-                if not self._over():
-                    self.monitor.say("A worker was told to stop. All have saved, and start anew")
-                    self.monitor.restarts.inc()
-            except NoRoom:
+                with self._watching(control):
+                    fit(self.output, placement, control)
+            except NoResources:
                 self.monitor.say("Ray has found no room for the workers yet")
-            except Lost as error:
-                failures[step := self._latest().step] += 1
-                if failures[step] > self.job.max_restarts:
-                    raise SeesayError(f"training stopped: {error}") from error
-                self.monitor.say(f"Restart {failures[step]} of {self.job.max_restarts}: {error}")
-                self.monitor.restarts.inc()
             with suppress(SeesayError):  # with too few GPUs left, wait for others to come
                 placement = place(self.job.workers, device="gpu" if placement.on_gpus else "cpu")
 
-    def _announce(self, start: Saved, placement: Placement) -> None:
-        job, kind = self.job, "GPU" if placement.on_gpus else "CPU"
-        self.monitor.say(
-            f"Training {job.title} on {placement.workers} {kind} worker(s), ZeRO-{job.zero}, "
-            + job.precision
-            + (f", resuming after step {start.step}" if start.step else "")
-        )
-        if placement.on_gpus and (free := _free_gpus()) < placement.workers:
-            self.monitor.say(f"Waiting for {placement.workers} GPU(s): Ray has {free} free")
-
     @contextmanager
-    def _watching(self) -> Iterator[Board]:
-        """A thread passes the workers' news to the monitor, and SIGTERM to the workers."""
-        board, done = Board(), threading.Event()
+    def _watching(self, control: Control) -> Iterator[None]:
+        """A thread passes the workers' metrics to the monitor, and SIGTERM to the workers."""
+        done = threading.Event()
 
         def watch() -> None:
-            while not done.wait(LOOK_EVERY_S):
-                news = board.news()
-                self.training = bool(news)
-                self.monitor.show(news)
-                if self.terminated:
-                    board.ask_to_stop()
+            while not done.wait(POLL_EVERY_S):
+                self._poll(control)
 
         thread = threading.Thread(target=watch, daemon=True)
         thread.start()
         try:
-            yield board
+            yield
         finally:
             done.set()
             thread.join()
+            self._poll(control)
             self.training = False
-            self.monitor.show(board.news())
-            board.clear()
 
-
-def _free_gpus() -> int:
-    return int(ray.available_resources().get("GPU", 0))
+    def _poll(self, control: Control) -> None:
+        metrics, messages, restarts = control.poll(self.terminated)
+        self.training = bool(metrics)
+        self.monitor.restarts.inc(restarts)
+        for message in messages:
+            self.monitor.say(message)
+        self.monitor.show(metrics)

@@ -9,11 +9,12 @@ from tempfile import TemporaryDirectory
 import torch
 
 from seesay.shards import ShardSet
-from seesay.shards.manifest import FINISHED
-from seesay.shards.store import Store
+from seesay.shards.format import FINISHED
+from seesay.storage import Folder
 from seesay.training import costs
 from seesay.training.data import prepare_sample, resolved, with_steps
 from seesay.training.job import Job
+from seesay.training.objectives import objective_for
 from seesay.training.start import checked_model, learnable
 from seesay.training.step import checkpoint_activations
 
@@ -26,7 +27,7 @@ def describe(job: Job) -> Iterator[str]:
     job = resolved(job)
     yield job.to_yaml()
     with TemporaryDirectory() as scratch:
-        if job.prepare is not None and Store(str(job.data)).size(FINISHED) is None:
+        if job.prepare is not None and Folder(str(job.data)).size(FINISHED) is None:
             yield f"# The data is not prepared yet. The figures rest on {SAMPLED_DIALOGS} dialogs."
             sample = prepare_sample(job.prepare, SAMPLED_DIALOGS, scratch)
             job = replace(job, data=sample, validation=None)
@@ -39,6 +40,7 @@ def describe(job: Job) -> Iterator[str]:
 
 def _costs(job: Job) -> Iterator[str]:
     model = checked_model(job).train()
+    objective = objective_for(model)
     total = model.parameter_count
     trained = sum(parameter.numel() for parameter in model.parameters() if parameter.requires_grad)
     yield f"Parameters: {total:,}, of which {trained:,} are trained."
@@ -47,10 +49,10 @@ def _costs(job: Job) -> Iterator[str]:
     at_once = min(math.ceil(job.batch_size / workers), job.micro_batch_size or job.batch_size)
     width = 2 if job.precision == "bf16" else 4
     shards = ShardSet(str(job.data), model.features)
-    dialogs = shards.read(islice(learnable(shards, model), MEASURED_DIALOGS))
+    dialogs = shards.read(islice(learnable(shards, objective), MEASURED_DIALOGS))
     if job.checkpoint_activations:
         checkpoint_activations(model)
-    kept = sum(costs.activation_bytes(model, model.collate([dialog])) for dialog in dialogs)
+    kept = sum(costs.activation_bytes(objective, objective.collate([d])) for d in dialogs)
     sizes = costs.state_bytes(trained, total - trained, width, job.zero, workers)._asdict()
     sizes["activations"] = kept / len(dialogs) * at_once * width / 4  # measured in fp32
     offloaded = sizes.pop("optimizer") if job.offload_optimizer else 0

@@ -20,15 +20,15 @@ from pydantic import (
 
 from seesay.errors import SeesayError
 from seesay.files import user_path
-from seesay.models.folder import MODELS
-from seesay.tasks import parse_source
+from seesay.models.folder import MODELS, model_name
+from seesay.tasks import parse_task
 from seesay.training.optimizer import OptimizerConfig
 
 T = TypeVar("T")
 Url = Annotated[str, Field(min_length=1)]
 Epochs = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 # An override's value is YAML, but for these keys: a file's name may hold anything.
-PLACE_KEYS = ("output", "data", "start_from", "validation.data", "prepare.dialogs")
+PATH_KEYS = ("output", "data", "start_from", "validation.data", "prepare.dialogs")
 LENGTH_KEYS = {"steps": "epochs", "epochs": "steps"}  # to override one is to drop the other
 MODEL_PATHS = ("t5", "glove", "bert")  # settings that may name a file or folder
 ALIGN_FOLDER = "align"
@@ -91,7 +91,7 @@ class Job(Length):
 
     @property
     def model_name(self) -> str:
-        return next(name for name, kind in MODELS.items() if isinstance(self.model, kind.Config))
+        return model_name(self.model)
 
     @property
     def title(self) -> str:
@@ -186,7 +186,7 @@ def _override(settings: dict[str, Any], override: str) -> None:
     if last in LENGTH_KEYS:
         settings.pop(LENGTH_KEYS[last], None)
     listed = value.startswith("[") and value.endswith("]")
-    as_typed = key in PLACE_KEYS or (key == "prepare.images" and not listed)
+    as_typed = key in PATH_KEYS or (key == "prepare.images" and not listed)
     try:
         settings[last] = value if as_typed and value != "null" else _parse(value)
     except SeesayError as error:
@@ -212,7 +212,7 @@ def _build_job(settings: dict[str, Any]) -> Job:
         if length and not (length.steps or length.epochs):
             raise SeesayError(f"{prefix}steps is missing: give it, or {prefix}epochs")
     if job.prepare is not None:
-        parse_source(job.prepare)
+        parse_task(job.prepare)
     elif job.data is None:
         raise SeesayError("data is missing: name a shard set, or add a prepare section")
     elif job.validation and job.validation.data is None:

@@ -1,4 +1,4 @@
-"""Shows a run's news: as a progress line, and to Prometheus."""
+"""Shows a run's metrics: as a progress line, and to Prometheus."""
 
 import shlex
 import sys
@@ -12,7 +12,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, start_http_serv
 from tqdm import tqdm
 
 from seesay.errors import SeesayError
-from seesay.monitoring import write_prometheus_config
+from seesay.monitoring import address, write_prometheus_config
 from seesay.training.job import Job
 
 GAUGES = {
@@ -58,8 +58,7 @@ class Monitor:
                 f"metrics_host and metrics_port: cannot listen on {host}:{port} ({error.strerror})"
             ) from error
         try:
-            host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-            target = f"{f'[{host}]' if ':' in host else host}:{server.server_port}"
+            target = address(host, server.server_port)
             self.say(f"Metrics are at http://{target}/metrics")
             if Path(self.job.output).is_absolute():
                 config = write_prometheus_config(Path(self.job.output), "seesay-train", [target])
@@ -70,23 +69,23 @@ class Monitor:
             server.shutdown()
             server.server_close()
 
-    def show(self, news: Mapping[str, Any]) -> None:
-        for name in news.keys() & self._gauges.keys():
-            self._gauges[name].labels(self.job.output).set(news[name])
-        scores = news.get("validation", {})
+    def show(self, metrics: Mapping[str, Any]) -> None:
+        for name in metrics.keys() & self._gauges.keys():
+            self._gauges[name].labels(self.job.output).set(metrics[name])
+        scores = metrics.get("validation", {})
         for metric, value in scores.items():
             self._scores.labels(self.job.output, metric).set(value)
-        if "loss" not in news:
+        if "loss" not in metrics:
             return
-        line = f"loss {news['loss']:.3f}, {news['tokens_per_second']:,.0f} tokens/s"
+        line = f"loss {metrics['loss']:.3f}, {metrics['tokens_per_second']:,.0f} tokens/s"
         if self.job.validation and (metric := self.job.validation.metric) in scores:
             line += f", validation {metric} {scores[metric]:.3f}"
         if self._bar is None:  # not before, or the workers' start would count as training time
             interval_s = 0.1 if sys.stderr.isatty() else 15  # a log file needs few lines
-            steps = {"total": self._stage.steps, "initial": news["step"], "unit": "step"}
+            steps = {"total": self._stage.steps, "initial": metrics["step"], "unit": "step"}
             self._bar = tqdm(desc=self._stage.title, mininterval=interval_s, **steps)
         self._bar.set_postfix_str(line, refresh=False)
-        self._bar.update(news["step"] - self._bar.n)
+        self._bar.update(metrics["step"] - self._bar.n)
 
     def say(self, message: str) -> None:
         self.end_line()

@@ -1,25 +1,26 @@
-"""A run's output folder: the model and its checkpoints.
+"""A run's output folder: its model and checkpoints, and what else in it is the run's to replace.
 
 A checkpoint is a model folder with Adam's moments added. With the step, that is the whole state:
 the learning rate, the batch and the random numbers all follow from the step.
 """
 
 import json
+import re
 import sys
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
 from seesay.errors import SeesayError
+from seesay.models.files import MOMENTS_FILE, RECORD_FILE, ModelFiles, remove_scratch
 from seesay.models.folder import write_model, write_tensors
-from seesay.models.protocol import DialogModel
-from seesay.models.storage import MOMENTS_FILE, RECORD_FILE, ModelFiles
+from seesay.models.interface import DialogModel
 from seesay.shards import ShardSet
-from seesay.signed import write_signed
-from seesay.training.checkpoints import START_FOLDER, checkpoint_url, own_checkpoints
+from seesay.storage import Folder
 from seesay.training.job import Job
 from seesay.training.lease import Lease
 from seesay.training.optimizer import OptimizerConfig
@@ -35,6 +36,11 @@ FIRST_CAPS = {
     "model.answer_words": 20,
     "model.max_sentence_tokens": 256,
 }
+
+CHECKPOINT = re.compile(r"step-[0-9]{9}")
+START_FOLDER = ".start"  # how the first model reaches the workers
+METRICS_FILE = "metrics.jsonl"
+FIRST_RECORD = {"step", "loss", "gradient_norm", "tokens", "learning_rate", "step_s"}
 
 
 class Best(NamedTuple):
@@ -53,8 +59,7 @@ class Saved(NamedTuple):
 
 class Output:
     def __init__(self, job: Job, lease: Lease) -> None:
-        self.job, self.lease, self.fs = job, lease, lease.fs
-        self.path = lease.folder + job.output.removeprefix(lease.url)  # a stage's lies below
+        self.job, self.lease, self.folder = job, lease, Folder(job.output)
         self.model_url = f"{job.output}/model"
         self.start = Saved(f"{job.output}/{START_FOLDER}", 0)
         self._intact: dict[str, bool] = {}
@@ -70,6 +75,10 @@ class Output:
     def finished(self) -> bool:
         model = ModelFiles(self.model_url)
         return model.is_complete() and self._fitting(model)["settings"]["steps"] == self.job.steps
+
+    def latest(self) -> Saved:
+        """What workers start from."""
+        return self.last_checkpoint() or self.start
 
     def last_checkpoint(self) -> Saved | None:
         """The newest that is intact."""
@@ -93,7 +102,7 @@ class Output:
         return Saved(str(files.url), record["step"], best)
 
     def checkpoint_url(self, step: int) -> str:
-        return checkpoint_url(self.job.output, step)
+        return f"{self.job.output}/checkpoints/step-{step:09d}"
 
     def check_unchanged(self, key: str, shards: ShardSet) -> None:
         """`key` is data or validation.data, which new workers open anew."""
@@ -102,7 +111,7 @@ class Output:
 
     def write_text(self, name: str, text: str) -> str:
         """Gives its URL."""
-        return f"{self.job.output}/{write_signed(self.fs, self.path, name, text, 'seesay train')}"
+        return f"{self.job.output}/{self.folder.write_signed(name, text, 'seesay train')}"
 
     def save(
         self,
@@ -135,9 +144,11 @@ class Output:
 
     def _remove(self, folders: list[ModelFiles]) -> None:
         for files in folders:
-            with suppress(SeesayError):  # another job's stays
+            try:
                 self._fitting(files)
-                files.remove()
+            except SeesayError:  # another job's stays
+                continue
+            files.remove_model()
 
     def _is_intact(self, files: ModelFiles) -> bool:
         """Each is read once: a checkpoint takes gigabytes."""
@@ -188,3 +199,50 @@ def _deciding(job: Job) -> dict[str, Any]:
         value = settings[key]
         flat |= {f"{key}.{k}": v for k, v in value.items()} if type(value) is dict else {key: value}
     return flat
+
+
+def own_checkpoints(output: str) -> dict[int, ModelFiles]:
+    """By step, oldest first. Some may be half written."""
+    return {step: files for step, files in _named(output).items() if _is_own(step, files)}
+
+
+def claim(output: str) -> None:
+    """Before any work: refuse what is in a run's way, and clear what a killed one has left."""
+    folder = Folder(output)
+    for name in "checkpoints", "tensorboard":
+        if folder.is_file(name):
+            raise _taken(f"{output}/{name}")
+    if _has_foreign_log(folder):
+        raise _taken(f"{output}/{METRICS_FILE}")
+    named = _named(output)
+    latest = max((step for step, files in named.items() if _is_own(step, files)), default=0)
+    for step, files in named.items():
+        if step > latest and files.files():
+            raise _taken(str(files.url))
+    for name in "model", START_FOLDER:
+        ModelFiles(f"{output}/{name}").check_writable()
+    if folder.is_local:
+        remove_scratch(Path(folder.path))
+        remove_scratch(Path(folder.path, "checkpoints"))
+
+
+def _named(output: str) -> dict[int, ModelFiles]:
+    names = filter(CHECKPOINT.fullmatch, Folder(f"{output}/checkpoints").names())
+    return {int(n.removeprefix("step-")): ModelFiles(f"{output}/checkpoints/{n}") for n in names}
+
+
+def _is_own(step: int, files: ModelFiles) -> bool:
+    return files.is_ours() and files.read_json(RECORD_FILE).get("step", step) == step
+
+
+def _has_foreign_log(folder: Folder) -> bool:
+    if not (folder.is_file(METRICS_FILE) and folder.size(METRICS_FILE)):
+        return folder.exists(METRICS_FILE) and not folder.is_file(METRICS_FILE)
+    with suppress(ValueError, TypeError):
+        first = (folder.read(METRICS_FILE, 2**16) or b"").partition(b"\n")[0]
+        return not FIRST_RECORD.issubset(json.loads(first))
+    return True
+
+
+def _taken(url: str) -> SeesayError:
+    return SeesayError(f"{url} is not from a seesay run, and is in its way: choose another output")

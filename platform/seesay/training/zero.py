@@ -9,9 +9,10 @@ import torch
 from deepspeed import utils as fragments
 from torch import Tensor, distributed, nn
 
-from seesay.models.protocol import Batch, DialogModel
-from seesay.products import speed_up_products
+from seesay.backends.deepspeed import initialize
+from seesay.linear import use_fast_linear
 from seesay.training.job import Job
+from seesay.training.objectives import Objective, TrainingBatch
 from seesay.training.optimizer import make_optimizer, set_rate
 from seesay.training.step import checkpoint_activations
 
@@ -20,17 +21,15 @@ Read = Callable[[str], Tensor]
 MOMENTS = ("exp_avg", "exp_avg_sq")
 BUCKET_ELEMENTS = 50_000_000  # DeepSpeed's default takes 2 GB, whatever the model's size
 
-# Otherwise DeepSpeed probes the compiler, and on a CPU builds C++. No public setting stops it.
-deepspeed.ops.__compatible_ops__ = {}
 
-
-class ZeroEngine:
+class ZeroStrategy:
     """Every rank must call each method."""
 
-    def __init__(self, model: DialogModel, job: Job, device: torch.device) -> None:
-        self.model, self.device, self.stage = model.to(device).train(), device, job.zero
+    def __init__(self, objective: Objective, job: Job, device: torch.device) -> None:
+        self.model = model = objective.to(device).train().model
+        self.objective, self.device, self.stage = objective, device, job.zero
         self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
-        speed_up_products(model)
+        use_fast_linear(model)
         self.adam = make_optimizer(model, job.optimizer)
         trained = self._adam_parameters()
         bucket = min(BUCKET_ELEMENTS, sum(parameter.numel() for parameter in trained))
@@ -47,13 +46,11 @@ class ZeroEngine:
             "zero_optimization": zero,
             "zero_force_ds_cpu_optimizer": False,  # PyTorch's fused Adam needs no compiler
         }
-        self.engine, *_ = deepspeed.initialize(model=model, optimizer=self.adam, config=config)
+        self.engine = initialize(objective, self.adam, config)
         if self.stage == 0:
             # Under bf16, DeepSpeed has given Adam fp32 copies, and has counted a step on them.
             self._masters = dict(zip(trained, self._adam_parameters(), strict=True))
             self._set_adam_step(0)
-            # With no one to send them to, it would still copy all gradients out and back.
-            self.engine.enable_backward_allreduce = self.ranks > 1
         elif self.stage < 3:
             # DeepSpeed looks for the moments once, after its first group's step, and so would
             # never find those of the other groups.
@@ -61,7 +58,7 @@ class ZeroEngine:
                 moments = {moment: torch.zeros_like(flat) for moment in MOMENTS}
                 self.adam.state[flat] = {"step": flat.new_zeros(()), **moments}
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: TrainingBatch) -> Tensor:
         return self.engine(batch)
 
     def backward(self, loss: Tensor) -> None:
@@ -111,7 +108,7 @@ class ZeroEngine:
                     value = fragments.safe_get_full_optimizer_state(parameter, moment)
                 yield f"{name}.{moment}", value
 
-    def restore(self, step: int, weights: Read, moments: Read, batch: Batch) -> None:
+    def restore(self, step: int, weights: Read, moments: Read, batch: TrainingBatch) -> None:
         """Take up the state after `step`, from what `weights` and `moments` gave."""
         # Adam's state exists only after a step, so take one that changes nothing.
         self.backward(self.forward(batch.to(self.device)) * 0)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from torch import Tensor, nn
 from seesay.errors import SeesayError
 
 REGIONS = 36
+BUNDLED_FILES = ["config.json", "*.safetensors", "*.safetensors.index.json"]
 USUAL_DEPTH = 12  # a config.json may leave out what is the default
 
 
@@ -116,6 +118,30 @@ def resolve_revision(name: str) -> str:
 def check_unchanged(recipe: Recipe) -> None:
     if Path(recipe.name).is_dir() and resolve_revision(recipe.name) != recipe.revision:
         raise ValueError("its weights have changed since the features were made")
+
+
+def bundled_copy(recipe: Recipe, model_folder: Path) -> Path:
+    return model_folder / "vision" / recipe.revision
+
+
+def bundle(recipe: Recipe, model_folder: Path) -> None:
+    """Copy the model into a model folder, for machines with no model hub."""
+    from huggingface_hub import snapshot_download
+
+    if (copy := bundled_copy(recipe, model_folder)).exists():
+        return
+    with loading(recipe.name):
+        check_unchanged(recipe)
+        source = Path(recipe.name)
+        if not source.is_dir():
+            source = Path(
+                snapshot_download(
+                    recipe.name, revision=recipe.revision, allow_patterns=BUNDLED_FILES
+                )
+            )
+    copy.mkdir(parents=True)
+    for file in (file for pattern in BUNDLED_FILES for file in source.glob(pattern)):
+        shutil.copyfile(file, copy / file.name)
 
 
 def read_json(name: str, revision: str, file: str) -> dict[str, Any]:

@@ -15,10 +15,11 @@ from torch import Tensor, nn
 
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
-from seesay.products import speed_up_products
-from seesay.vision.backbones import BACKBONES, Recipe, check_unchanged, loading
-from seesay.vision.bundle import bundled_copy
+from seesay.linear import use_fast_linear
+from seesay.vision.backbones import BACKBONES, Recipe, bundled_copy, check_unchanged, loading
 from seesay.vision.image import DECODING_THREADS, ImageSource, read_image
+
+Features = dict[str, np.ndarray]  # [rows, width] by name
 
 PIXELS_PER_PASS = 8 * 224 * 224  # on a CPU; larger batches fall out of its caches
 GPU_FACTOR = 16
@@ -55,11 +56,11 @@ class Extractor:
         return min((self._per_pass(recipe) for recipe in self._models), default=1)
 
     @torch.inference_mode()
-    def __call__(self, images: Sequence[ImageSource]) -> list[dict[str, np.ndarray]]:
+    def __call__(self, images: Sequence[ImageSource]) -> list[Features]:
         """For each image, its features [rows, width] by name."""
         with ThreadPoolExecutor(DECODING_THREADS) as threads:
             resized = list(threads.map(self._resized, images))
-        features: list[dict[str, np.ndarray]] = [{} for _ in images]
+        features: list[Features] = [{} for _ in images]
         for recipe, model in self._models.items():
             step = self._per_pass(recipe)
             for start in range(0, len(images), step):
@@ -94,7 +95,7 @@ class Extractor:
             else:
                 check_unchanged(recipe)
             model = backbone(recipe).to(self.device).eval().requires_grad_(False)
-        speed_up_products(model)
+        use_fast_linear(model)
         return model
 
     def _per_pass(self, recipe: Recipe) -> int:
@@ -111,8 +112,8 @@ class Extractor:
         return ((pixels - mean) / std).permute(0, 3, 1, 2)
 
 
-def one_row_each(features: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """A picture's features as a memory of an album has them."""
+def mean_pooled(features: Features) -> Features:
+    """One row of each, for a picture among many."""
     return {
         name: rows.mean(0, np.float32, keepdims=True).astype(rows.dtype)
         for name, rows in features.items()

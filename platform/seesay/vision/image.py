@@ -9,8 +9,7 @@ import pi_heif
 from PIL import Image, ImageCms, ImageOps
 
 from seesay.errors import SeesayError
-from seesay.files import user_path
-from seesay.lfs import refuse_pointer
+from seesay.files import refuse_lfs_pointer, user_path
 
 ImageSource = str | os.PathLike[str] | bytes | Image.Image
 
@@ -38,7 +37,7 @@ def read_image(source: ImageSource, for_side: int | None = None) -> Image.Image:
             return _as_seen(_checked(source))
         file = io.BytesIO(source) if isinstance(source, bytes) else user_path(source).open("rb")
         with file:
-            refuse_pointer(name, file.read(64))
+            refuse_lfs_pointer(name, file.read(64))
             image = _checked(Image.open(file, formats=FORMATS))
             if for_side:
                 image.draft(None, (OVERSAMPLING * for_side,) * 2)

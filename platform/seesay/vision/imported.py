@@ -11,7 +11,7 @@ import numpy as np
 
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
-from seesay.lfs import refuse_pointer
+from seesay.files import refuse_lfs_pointer
 
 
 class FeatureFile(ABC):
@@ -147,7 +147,7 @@ def open_feature_file(path: Path) -> FeatureFile:
         raise SeesayError(f"{path} is no file of features, which ends in {', '.join(FILE_TYPES)}")
     try:
         with path.open("rb") as file:
-            refuse_pointer(path, file.read(64))
+            refuse_lfs_pointer(path, file.read(64))
         return FILE_TYPES[path.suffix.lower()](path)
     except (OSError, ValueError) as error:
         raise SeesayError(f"{path} cannot be read as features: {error}") from error

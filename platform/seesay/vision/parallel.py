@@ -2,27 +2,23 @@
 
 import os
 import time
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, cycle
+from contextlib import closing
+from functools import partial
+from itertools import chain
 from pathlib import Path
-from typing import Any
 
-import numpy as np
 import torch
 from PIL import Image
 
 from seesay import cluster
 from seesay.dialog import FeatureSpec
-from seesay.errors import SeesayError
-from seesay.vision.extractor import Extractor
+from seesay.vision.extractor import Extractor, Features
 
 Picture = Path | Image.Image
-Features = dict[str, np.ndarray]
 
 WORTH_RAY_S = 300  # a shorter job would not repay starting Ray and loading the models again
 TIMED_BATCHES = 2
-BATCHES_IN_FLIGHT = 2  # for each worker, so that none waits for its next
 
 
 def extract_all(
@@ -55,41 +51,22 @@ def _has_room() -> bool:
     return torch.get_num_threads() > 4  # beyond that, one process scales poorly
 
 
-class _Worker:
-    def __init__(self, specs: Mapping[str, FeatureSpec]) -> None:
-        torch.set_num_threads(1)
-        self.extractor = Extractor(specs)
-
-    def extract(self, pictures: Sequence[Picture | bytes]) -> list[Features]:
-        return self.extractor(pictures)
-
-
 def _on_ray(
     specs: Mapping[str, FeatureSpec], batches: Iterable[list[Picture]]
 ) -> Iterator[Features]:
+    # Files travel as bytes, so that workers need not see this machine's disks.
+    sent = ([p.read_bytes() if isinstance(p, Path) else p for p in batch] for batch in batches)
     with cluster.connect():
         import ray
 
-        # A worker that dies, as on a lost node, is replaced and its batches are run again.
-        actor: Any = ray.remote(max_restarts=3, max_task_retries=3)(_Worker)
         shares = worker_shares(ray.available_resources())
-        workers = [actor.options(**share).remote(specs) for share in shares]
-        pending: deque[Any] = deque()
-        try:
-            for worker, batch in zip(cycle(workers), batches, strict=False):
-                # Files travel as bytes, so that workers need not see this machine's disks.
-                sent = [p.read_bytes() if isinstance(p, Path) else p for p in batch]
-                pending.append(worker.extract.remote(sent))
-                if len(pending) >= BATCHES_IN_FLIGHT * len(workers):
-                    yield from ray.get(pending.popleft())
-            while pending:
-                yield from ray.get(pending.popleft())
-        except ray.exceptions.RayError as error:
-            cause = str(error).strip().rpartition("\n")[2]
-            raise SeesayError(f"extraction on Ray failed: {cause}") from error
-        finally:
-            for worker in workers:
-                ray.kill(worker)
+        with closing(cluster.map_on_actors(partial(_start_worker, specs), sent, shares)) as results:
+            yield from chain.from_iterable(results)
+
+
+def _start_worker(specs: Mapping[str, FeatureSpec]) -> Extractor:
+    torch.set_num_threads(1)
+    return Extractor(specs)
 
 
 def worker_shares(free: Mapping[str, float]) -> list[dict[str, int]]:

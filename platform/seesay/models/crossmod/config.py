@@ -1,7 +1,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from seesay.models.settings import ModelConfig
+from seesay.models.interface import ModelConfig
 
 Hierarchy = Literal["none", "event", "day", "trip"]
 

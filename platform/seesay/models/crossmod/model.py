@@ -2,67 +2,193 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, replace
-from itertools import chain
+from dataclasses import asdict, dataclass
+from itertools import chain, groupby
 from pathlib import Path
-from typing import Self
+from typing import Any
 
 import torch
-import torch.nn.functional as F
 from tokenizers import Tokenizer
 from torch import Tensor, nn
 
-from seesay.dialog import Dialog, FeatureSpec, Prompt, Turn
+from seesay.dialog import Dialog, FeatureSpec, Prompt, Steps, Turn
 from seesay.errors import SeesayError
-from seesay.models.crossmod.batch import (
-    AlignmentBatch,
-    BlockInputs,
-    Collator,
-    Inputs,
-    RelevanceBatch,
-    TrainingBatch,
-)
-from seesay.models.crossmod.block import Block, Group
-from seesay.models.crossmod.calls import aliases_of, read_call
+from seesay.models.crossmod.albums import CallTokens
+from seesay.models.crossmod.blocks import Block, ContextEncoder, Group, Pointer
 from seesay.models.crossmod.config import CrossModConfig
-from seesay.models.crossmod.context import ContextEncoder
 from seesay.models.crossmod.explain import explain
-from seesay.models.crossmod.pointer import Pointer, PointingDecoder, point
-from seesay.models.crossmod.script import sentences_of
-from seesay.models.protocol import Corpus, DialogModel, Explanation
-from seesay.models.relevance import relevance_loss
-from seesay.models.standardize import SAMPLE_DIALOGS
+from seesay.models.crossmod.inputs import Grid, Inputs, pack_inputs
+from seesay.models.crossmod.prompt import PromptTokens, sentences_of
+from seesay.models.interface import Batch, Corpus, DialogModel, Explanation, Tokens
+from seesay.models.layers import SAMPLE_DIALOGS
+from seesay.models.packing import distinct
 from seesay.models.t5 import pretrained
-from seesay.models.t5.decoder import Encoded, T5Decoder
-from seesay.models.t5.model import T5, DecoderLayer, EncoderLayer, T5Shape
-from seesay.models.t5.scoring import score_candidates
-from seesay.models.t5.vocabulary import Vocabulary
+from seesay.models.t5.cache import T5Cache
+from seesay.models.t5.model import T5, DecoderLayer, EncoderLayer, EncoderOutput, T5Shape
+from seesay.models.t5.scoring import CandidateTree, log_likelihoods, score_candidates
+from seesay.models.t5.vocabulary import Sentences, Vocabulary
+from seesay.tasks.comet.album import call_then_reply
 
 SHAPE_FILE, TOKENIZER_FILE = "t5.json", "tokenizer.json"
 # The queries enter T5 this much larger than its words, so that its layers do not drown them out.
 PREFIX_GAIN = 10
+MAX_TOKENS_WITH_CALLS = 160
 
 
-class CrossMod(DialogModel):
+@dataclass(frozen=True)
+class Prefilled(EncoderOutput):
+    decoder_prefixes: Sequence[list[int]]  # for each prompt, what comes before any scored option
+    pointers: Tensor | None  # [prompts, memories]
+
+
+class FlanT5(DialogModel):
+    """Flan-T5 over a dialog's text. Alone, it is the paper's baseline."""
+
     Config = CrossModConfig
     config: CrossModConfig
+    grid: Grid | None = None
 
-    def __init__(
-        self,
-        config: CrossModConfig,
-        features: Mapping[str, FeatureSpec],
-        t5: T5,
-        vocabulary: Vocabulary,
-    ) -> None:
+    def __init__(self, config: CrossModConfig, t5: T5, vocabulary: Vocabulary) -> None:
         super().__init__()
-        spec = _context_features(config, features) if config.reads == "all" else None
-        self.config, self.vocabulary, self.protocol = config, vocabulary, config.protocol
-        self.features = {config.feature: spec} if spec else {}
-        self.collator = Collator(config, vocabulary, spec.grid if spec else None)
+        self.config, self.vocabulary, self.features = config, vocabulary, {}
+        self.special, self.end_token = CallTokens(vocabulary), vocabulary.end
         self.t5 = t5.requires_grad_(not config.align)
-        self.pointer = Pointer(config) if spec and config.protocol and config.pointer else None
-        if spec is None:  # the baselines are Flan-T5 alone
-            return
+        if config.protocol:
+            self.reads_albums, self.default_max_tokens = True, MAX_TOKENS_WITH_CALLS
+
+    @classmethod
+    def create(cls, config: CrossModConfig, corpus: Corpus) -> "FlanT5":
+        sample = corpus.sample(SAMPLE_DIALOGS)
+        _check_protocol(config, sample)
+        source, tokenizer = pretrained.download(config.t5)
+        texts = chain.from_iterable(map(sentences_of, corpus.texts()))
+        answers = (turn.answer or "" for dialog in corpus.texts() for turn in dialog.turns)
+        vocabulary = Vocabulary.adapt(tokenizer, texts, answers)
+        t5 = pretrained.convert(source, config.dropout, min_vocabulary=len(vocabulary))
+        model = assemble(config, corpus.features, t5, vocabulary)
+        if isinstance(model, CrossMod):
+            model.prefix_scale = PREFIX_GAIN * t5.embedding.weight.detach().std()
+            model.context.standardize.fit(sample, config.feature)
+        return model
+
+    @classmethod
+    def restore(
+        cls, config: CrossModConfig, features: Mapping[str, FeatureSpec], folder: Path
+    ) -> "FlanT5":
+        t5 = T5(T5Shape(**json.loads((folder / SHAPE_FILE).read_bytes())), config.dropout)
+        vocabulary = Vocabulary(Tokenizer.from_file(str(folder / TOKENIZER_FILE)))
+        return assemble(config, features, t5, vocabulary)
+
+    def save_assets(self, folder: Path) -> None:
+        (folder / SHAPE_FILE).write_text(json.dumps(asdict(self.t5.shape), indent=2) + "\n")
+        self.vocabulary.tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)
+
+    def collate(
+        self, prompts: Sequence[Prompt], options: Sequence[Sequence[str]] | None = None
+    ) -> Batch[Inputs, CandidateTree]:
+        if self.config.two_steps and options is None:  # the call and the reply are two examples
+            dialogs = (list(own) for _, own in groupby(prompts, lambda p: id(p.dialog)))
+            prompts = [Prompt(*p[:2], after) for d in dialogs for after in (False, True) for p in d]
+        tokenized, end = self.tokenize(prompts, self.config.max_sentence_tokens), [self.end_token]
+        inputs, segment_ids = pack_inputs(tokenized, self.grid)
+        if options is None:  # a cut answer has no end token, or the model would learn to stop there
+            candidates = [[each.target() + end * (not each.is_cut)] for each in tokenized]
+        else:
+            tokens = Sentences(self.vocabulary, None, chain(*options))
+            candidates = [[tokens[text] + end for text in texts] for texts in options]
+        tree = CandidateTree.of(candidates, self.vocabulary.start, segment_ids)
+        targets = tree.targets.shape[1]
+        return Batch(inputs, tree, targets, len(segment_ids) + targets)
+
+    def forward(self, batch: Batch[Inputs, CandidateTree]) -> Tensor:
+        """Equation 3"""
+        (states, pointers), tree = self._encode(batch.inputs), batch.candidates
+
+        def head(hidden: Tensor) -> Tensor:
+            own = None if pointers is None else pointers[tree.prompts]
+            return self._point(self.t5.head(hidden).float(), tree.nodes.tokens, own)
+
+        return log_likelihoods(self.t5, states, tree, head)
+
+    def checkpointed_layers(self) -> Iterator[nn.Module]:
+        return (m for m in self.modules() if isinstance(m, Group | EncoderLayer | DecoderLayer))
+
+    def tokenize(self, prompts: Sequence[Prompt], cap: int | None = None) -> list[PromptTokens]:
+        dialogs, _ = distinct((prompt.dialog for prompt in prompts), id)
+        tokens = Sentences(self.vocabulary, cap, chain.from_iterable(map(sentences_of, dialogs)))
+        return [PromptTokens(prompt, tokens, self.config, self.special) for prompt in prompts]
+
+    def tokenize_texts(self, texts: Sequence[str]) -> list[list[int]]:
+        return list(map(self.vocabulary.encode(texts).__getitem__, texts))
+
+    def detokenize(self, prompt: Prompt, tokens: Tokens) -> Turn:
+        """Its answer is None if the model must first be told what its call finds."""
+        decode, question = self.vocabulary.decode, prompt.turn.question
+        if not self.config.protocol:
+            return Turn(question, decode(tokens))
+        if self.config.two_steps and prompt.after_call:
+            return Turn(question, decode(tokens), call=prompt.turn.call, result=prompt.turn.result)
+        end = [*tokens, self.vocabulary.answer].index(self.vocabulary.answer)
+        answer = None if self.config.two_steps else decode(tokens[end:])
+        return Turn(question, answer, call=self.special.parse(prompt, tokens[:end]))
+
+    def prefill(self, prompts: Sequence[PromptTokens]) -> Prefilled:
+        inputs, segment_ids = pack_inputs(prompts, self.grid)
+        states, pointers = self._encode(inputs.to(self.device))
+        prefixes = [each.decoder_prefix(each.prompt.after_call) for each in prompts]
+        return Prefilled(states, segment_ids, prefixes, pointers)
+
+    def score(self, prefilled: Prefilled, options: Sequence[Sequence[Tokens]]) -> Sequence[Tensor]:
+        pairs = zip(prefilled.decoder_prefixes, options, strict=True)
+        candidates = [[[*prefix, *each, self.end_token] for each in own] for prefix, own in pairs]
+        return score_candidates(self.t5, prefilled, candidates, self.vocabulary.start)
+
+    def new_cache(self, slots: int, max_tokens: int) -> "CrossModCache":
+        return CrossModCache(self.t5, self.vocabulary.start, slots, max_tokens)
+
+    def decode(self, cache: "CrossModCache", slots: Sequence[int], tokens: Tokens) -> Tensor:
+        logits = self.t5.head(cache.step(slots, tokens))
+        if not cache.pointers:
+            return logits
+        pointers = nn.utils.rnn.pad_sequence([cache.pointers[slot] for slot in slots], True)
+        return self._point(logits, torch.tensor(tokens, device=logits.device), pointers)
+
+    def allowed_tokens(self, prompt: Prompt, tokens: Tokens) -> Tokens | None:
+        if not (self.config.protocol and tokens and tokens[-1] == self.special.memory):
+            return None
+        return list(self.special.aliases_of(prompt).values()) or None
+
+    def steps(self, prompt: Prompt, options: Sequence[str] = ()) -> Steps:
+        return (call_then_reply if self.config.protocol else super().steps)(prompt, options)
+
+    def unknown_words(self, text: str) -> list[str]:
+        return self.vocabulary.unknown_words(text)
+
+    def modulate(self, inputs: Inputs, embedded: Tensor) -> tuple[Tensor, Tensor | None]:
+        """The vectors that go in front of T5's text, and the pointer's scores."""
+        return embedded[:0], None
+
+    def _encode(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
+        embedded = self.t5.embedding(inputs.words)
+        prefix, pointers = self.modulate(inputs, embedded)
+        return self.t5.encode(inputs.prompt.embed(embedded, prefix), inputs.prompt), pointers
+
+    def _point(self, logits: Tensor, inputs: Tensor, pointers: Tensor | None) -> Tensor:
+        """Raise the aliases' logits by `pointers` [T, memories], where a memory is to be named."""
+        if pointers is None:
+            return logits
+        aliases = inputs.new_tensor(self.special.aliases[: pointers.shape[1]])
+        naming = (inputs == self.special.memory)[:, None]
+        return logits.index_add(1, aliases, (pointers * naming).to(logits.dtype))
+
+
+class CrossMod(FlanT5):
+    def __init__(
+        self, config: CrossModConfig, t5: T5, vocabulary: Vocabulary, spec: FeatureSpec
+    ) -> None:
+        super().__init__(config, t5, vocabulary)
+        self.features, self.grid = {config.feature: spec}, spec.grid
+        self.pointer = Pointer(config) if config.protocol and config.pointer else None
         self.words = nn.Sequential(
             nn.RMSNorm(t5.shape.width), nn.Linear(t5.shape.width, config.width)
         )
@@ -74,57 +200,18 @@ class CrossMod(DialogModel):
         )
         self.register_buffer("prefix_scale", torch.ones(()))
 
-    @classmethod
-    def create(cls, config: CrossModConfig, corpus: Corpus) -> Self:
-        sample = corpus.sample(SAMPLE_DIALOGS)
-        _check_protocol(config, sample)
-        source, tokenizer = pretrained.download(config.t5)
-        texts = chain.from_iterable(map(sentences_of, corpus.texts()))
-        answers = (turn.answer or "" for dialog in corpus.texts() for turn in dialog.turns)
-        vocabulary = Vocabulary.adapt(tokenizer, texts, answers)
-        t5 = pretrained.convert(source, config.dropout, min_vocabulary=len(vocabulary))
-        model = cls(config, corpus.features, t5, vocabulary)
-        if model.features:
-            model.prefix_scale = PREFIX_GAIN * t5.embedding.weight.detach().std()
-            model.context.standardize.fit(sample, config.feature)
-        return model
-
-    @classmethod
-    def restore(
-        cls, config: CrossModConfig, features: Mapping[str, FeatureSpec], folder: Path
-    ) -> Self:
-        t5 = T5(T5Shape(**json.loads((folder / SHAPE_FILE).read_bytes())), config.dropout)
-        vocabulary = Vocabulary(Tokenizer.from_file(str(folder / TOKENIZER_FILE)))
-        return cls(config, features, t5, vocabulary)
-
-    def save_assets(self, folder: Path) -> None:
-        (folder / SHAPE_FILE).write_text(json.dumps(asdict(self.t5.shape), indent=2) + "\n")
-        self.vocabulary.tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)
-
-    def examples(self, dialog: Dialog) -> list[Prompt]:
-        prompts = super().examples(dialog)
-        if self.config.two_steps:
-            prompts += [prompt._replace(after_call=True) for prompt in prompts]
-        return prompts
-
-    def collate(self, dialogs: Sequence[Dialog]) -> TrainingBatch:
-        return self.collator.training_batch(list(chain(*map(self.examples, dialogs))))
-
-    def forward(self, batch: TrainingBatch) -> Tensor:
-        """Equation 3"""
-        if isinstance(batch, AlignmentBatch):
-            return self._alignment_loss(batch)
-        states, pointers = self._encode(batch.inputs)
-        if isinstance(batch, RelevanceBatch):
-            encoded = Encoded(states, batch.owners.cpu())
-            start = self.vocabulary.start
-            scores = score_candidates(self.t5, encoded, batch.candidates, start, at_once=True)
-            return relevance_loss(scores, batch.shares)
-        hidden = self.t5.decode_packed(batch.answers, states, batch.sees_prompt)
-        logits = self.t5.head(hidden).float()
-        if pointers is not None:
-            logits = point(logits, batch.answers.tokens, pointers[batch.owners], self.vocabulary)
-        return F.cross_entropy(logits, batch.labels, reduction="sum")
+    def modulate(self, inputs: Inputs, embedded: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Figure 2's contextualized embeddings: [prompts × queries, T5's width]"""
+        blocks = inputs.blocks
+        assert blocks is not None
+        words = self.words(embedded)
+        graph = self.context(blocks.contexts, words)
+        queries = self.queries.repeat(len(blocks.rows), 1)
+        for name, block in self._blocks().items():
+            text = getattr(blocks, name)
+            queries = block(text.embed(words, queries), text, graph, blocks.sees_context)
+        pointers = self.pointer(queries, graph, blocks) if self.pointer else None
+        return self.to_t5(queries) * self.prefix_scale, pointers
 
     def check_trained(self) -> None:
         if self.config.align:
@@ -133,93 +220,38 @@ class CrossMod(DialogModel):
                 "train on from it with start_from, or give the job an align section"
             )
 
-    def encode(self, prompts: Sequence[Prompt]) -> Encoded:
-        scripts = self.collator.scripts(prompts)
-        inputs, owners = self.collator.inputs(scripts)
-        leads = [script.before_answer(script.prompt.after_call) for script in scripts]
-        states, pointers = self._encode(inputs.to(self.device))
-        return Encoded(states, owners, leads, pointers)
-
-    def score(self, encoded: Encoded, options: Sequence[Sequence[str]]) -> list[Tensor]:
-        candidates = self.collator.candidates(options, encoded.leads)
-        return score_candidates(self.t5, encoded, candidates, self.vocabulary.start)
-
-    def decoder(self, slots: int, max_tokens: int) -> T5Decoder:
-        kind = PointingDecoder if self.pointer else T5Decoder
-        return kind(self.t5, self.vocabulary, slots, max_tokens)
-
-    def allowed(self, prompt: Prompt, tokens: Sequence[int]) -> Sequence[int] | None:
-        if not (self.protocol and tokens and tokens[-1] == self.vocabulary.memory):
-            return None
-        return list(aliases_of(prompt, self.vocabulary).values()) or None
-
-    def read(self, prompt: Prompt, tokens: Sequence[int]) -> Turn:
-        marks, turn = self.vocabulary, Turn(prompt.turn.question)
-        if self.protocol is None:
-            return replace(turn, answer=marks.decode(tokens))
-        if self.config.two_steps and prompt.after_call:
-            made = prompt.turn
-            return replace(turn, answer=marks.decode(tokens), call=made.call, result=made.result)
-        end = tokens.index(marks.answer) if marks.answer in tokens else len(tokens)
-        call = read_call(tokens[:end], marks, aliases_of(prompt, marks))
-        answer = None if self.config.two_steps else marks.decode(tokens[end:])
-        return replace(turn, answer=answer, call=call)
-
-    def count_tokens(self, texts: Sequence[str]) -> list[int]:
-        tokens = self.vocabulary.encode(texts)
-        return [len(tokens[text]) for text in texts]
-
-    def unknown_words(self, text: str) -> list[str]:
-        return self.vocabulary.unknown_words(text)
-
-    def prompt_tokens(self, prompt: Prompt) -> int:
-        return len(self.collator.scripts([prompt])[0].for_t5())
-
-    def dropped_turns(self, prompt: Prompt) -> int:
-        if self.config.reads == "question":
-            return 0
-        return prompt.round - len(self.collator.scripts([prompt])[0].past)
-
     def explain(self, prompt: Prompt) -> Explanation:
-        if not self.features:
-            return Explanation()
-        (script,) = self.collator.scripts([prompt])
-        return explain(script, self._blocks(), lambda: self.encode([prompt]))
-
-    def layers(self) -> Iterator[nn.Module]:
-        return (m for m in self.modules() if isinstance(m, Group | EncoderLayer | DecoderLayer))
-
-    def _alignment_loss(self, batch: AlignmentBatch) -> Tensor:
-        """The queries learn to look like the answer's words, which T5 then has only to copy."""
-        assert batch.inputs.blocks is not None
-        prefix, _ = self._modulate(batch.inputs.blocks, self.t5.embedding(batch.inputs.words))
-        means = prefix.unflatten(0, (-1, self.config.queries)).mean(dim=1) / self.prefix_scale
-        logits = means @ F.normalize(self.t5.embedding(batch.choices)).T
-        return F.cross_entropy(logits.float()[batch.owners], batch.labels, reduction="sum")
-
-    def _encode(self, inputs: Inputs) -> tuple[Tensor, Tensor | None]:
-        """The T5 encoder's output for every prompt, [1, T, T5's width], and the pointer's."""
-        embedded = self.t5.embedding(inputs.words)
-        prefix, pointers = embedded[:0], None
-        if inputs.blocks:
-            prefix, pointers = self._modulate(inputs.blocks, embedded)
-        return self.t5.encode(inputs.prompt.embed(embedded, prefix), inputs.prompt), pointers
-
-    def _modulate(self, inputs: BlockInputs, embedded: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Figure 2's contextualized embeddings: [prompts × queries, T5's width]"""
-        words = self.words(embedded)
-        graph = self.context(inputs.contexts, words)
-        queries = self.queries.repeat(len(inputs.history.query_rows) // len(self.queries), 1)
-        for name, block in self._blocks().items():
-            text = getattr(inputs, name)
-            queries = block(text.embed(words, queries), text, graph, inputs.sees_context)
-        pointers = self.pointer(queries, graph, inputs) if self.pointer else None
-        return self.to_t5(queries) * self.prefix_scale, pointers
+        tokens = self.tokenize([prompt])
+        return explain(tokens[0], self._blocks(), lambda: self.prefill(tokens).pointers)
 
     def _blocks(self) -> dict[str, Block]:
         """By the text that each reads, in the order in which the queries pass them."""
         blocks = [("history", self.history_block), ("utterance", self.utterance_block)]
         return dict(blocks[::-1] if self.config.order == "utterance-history" else blocks)
+
+
+class CrossModCache(T5Cache):
+    def __init__(self, t5: T5, start_token: int, slots: int, max_tokens: int) -> None:
+        super().__init__(t5, start_token, slots, max_tokens)
+        self.pointers: dict[int, Tensor] = {}  # by slot, if the model has a pointer
+
+    def insert(self, slots: Sequence[int], encoded: Any) -> list[int]:
+        if encoded.pointers is not None:
+            self.pointers.update(zip(slots, encoded.pointers, strict=True))
+        return super().insert(slots, encoded)
+
+    def reorder(self, sources: Sequence[int], slots: Sequence[int]) -> None:
+        super().reorder(sources, slots)
+        if self.pointers:
+            self.pointers |= {n: self.pointers[old] for old, n in zip(sources, slots, strict=True)}
+
+
+def assemble(
+    config: CrossModConfig, features: Mapping[str, FeatureSpec], t5: T5, vocabulary: Vocabulary
+) -> FlanT5:
+    if config.reads != "all":
+        return FlanT5(config, t5, vocabulary)
+    return CrossMod(config, t5, vocabulary, _context_features(config, features))
 
 
 def _context_features(config: CrossModConfig, features: Mapping[str, FeatureSpec]) -> FeatureSpec:

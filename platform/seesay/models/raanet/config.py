@@ -3,7 +3,7 @@
 from dataclasses import dataclass, fields
 from typing import Literal
 
-from seesay.models.settings import ModelConfig
+from seesay.models.interface import ModelConfig
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from seesay.models.raanet.batch import Regions
+from seesay.models.raanet.inputs import Regions
 
 MOVES = ((0, 0), (0, -1), (0, 1), (-1, 0), (1, 0))  # down and across a grid
 GAIN = 3  # these few numbers must soon outweigh a match, and Adam's steps are all of one size

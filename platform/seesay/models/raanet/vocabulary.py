@@ -79,6 +79,9 @@ class Vocabulary:
     def encode(self, sentence: Sentence) -> list[int]:
         return [self._tokens.get(word, UNKNOWN) for word in sentence]
 
+    def read(self, text: str) -> list[int]:
+        return self.encode(self.split(text))
+
     def spell(self, answer: str) -> list[int]:
         """A token for each word. A spelling that training never had becomes one that it had."""
         known = (
@@ -103,7 +106,7 @@ class PlainVocabulary(Vocabulary):
         return tuple(re.findall(r"\w+(?:['-]\w+)*|[^\w\s]", text.lower()))
 
     def spell(self, answer: str) -> list[int]:
-        return self.encode(self.split(answer))
+        return self.read(answer)
 
     def decode(self, tokens: Sequence[int]) -> str:
         return re.sub(r" ([.,;:!?])", r"\1", super().decode(tokens))

@@ -8,7 +8,14 @@ from dataclasses import dataclass
 
 from torch import Tensor, nn
 
-from seesay.models.attention import Cache, CrossAttention, Heads, PositionBias, Sees, SelfAttention
+from seesay.models.layers import (
+    CrossAttention,
+    Heads,
+    LayerCache,
+    PositionBias,
+    Sees,
+    SelfAttention,
+)
 from seesay.models.packing import Packed
 from seesay_kernels import Adjacency, RelativeBias
 
@@ -32,6 +39,12 @@ class T5Shape:
 
     def norm(self) -> nn.Module:
         return nn.RMSNorm(self.width, self.norm_epsilon)
+
+
+@dataclass(frozen=True)
+class EncoderOutput:
+    states: Tensor  # [1, T, width]
+    segment_ids: Tensor  # [T], on the CPU: the prompt that each state belongs to
 
 
 class FeedForward(nn.Module):
@@ -77,7 +90,7 @@ class DecoderLayer(nn.Module):
         bias: RelativeBias,
         source: Sequence[Tensor],
         sees_source: Sees,
-        cache: Cache | None,
+        cache: LayerCache | None,
     ) -> Tensor:
         x = x + self.dropout(self.attention(self.attention_norm(x), sees, bias, cache))
         x = x + self.dropout(
@@ -113,8 +126,8 @@ class T5(nn.Module):
             x = layer(x, text.adjacency, bias)
         return self.dropout(self.encoder.norm(x))
 
-    def sources(self, encoded: Tensor) -> Iterator[Sequence[Tensor]]:
-        """The keys and values that each decoder layer reads, made as they are needed."""
+    def cross_keys_and_values(self, encoded: Tensor) -> Iterator[Sequence[Tensor]]:
+        """For each decoder layer, made as they are needed."""
         for layer in self.decoder.layers:
             assert isinstance(layer, DecoderLayer)
             yield layer.cross_attention.keys_and_values(encoded)
@@ -126,7 +139,7 @@ class T5(nn.Module):
         bias: RelativeBias,
         sources: Iterable[Sequence[Tensor]],
         sees_source: Sees,
-        caches: Sequence[Cache] | None = None,
+        caches: Sequence[LayerCache] | None = None,
     ) -> Tensor:
         """The hidden states that `head` turns into the logits of each token's successor."""
         x = self.dropout(self.embedding(tokens))
@@ -137,5 +150,5 @@ class T5(nn.Module):
     def decode_packed(self, text: Packed, encoded: Tensor, sees_source: Adjacency) -> Tensor:
         """[T, width]"""
         bias = self.decoder.bias(text.positions, text.positions)
-        sources = self.sources(encoded)
+        sources = self.cross_keys_and_values(encoded)
         return self.decode(text.tokens[None], text.adjacency, bias, sources, sees_source)[0]

@@ -59,7 +59,7 @@ def convert(source: Any, dropout: float = 0.0, min_vocabulary: int = 0) -> T5:
 
 
 def _renamed(theirs: Mapping[str, Tensor], shape: T5Shape) -> dict[str, Tensor]:
-    """Projections of one input are joined, so that each is one matrix product."""
+    """Projections of one input are joined, so that each is one matmul."""
     names = {"embedding": ["shared"], "head": ["lm_head"]}
     for stack, layers in (("encoder", shape.encoder_layers), ("decoder", shape.decoder_layers)):
         table = f"{stack}.block.0.layer.0.SelfAttention.relative_attention_bias"
@@ -70,8 +70,8 @@ def _renamed(theirs: Mapping[str, Tensor], shape: T5Shape) -> dict[str, Tensor]:
             parts.append(("cross_attention", "EncDecAttention", linears))
         parts.append(("feed_forward", "DenseReluDense", {"project": "wi_0 wi_1", "output": "wo"}))
         for layer in range(layers):
-            for place, (part, their_part, linears) in enumerate(parts):
-                new, old = f"{stack}.layers.{layer}.{part}", f"{stack}.block.{layer}.layer.{place}"
+            for index, (part, their_part, linears) in enumerate(parts):
+                new, old = f"{stack}.layers.{layer}.{part}", f"{stack}.block.{layer}.layer.{index}"
                 names[f"{new}_norm"] = [f"{old}.layer_norm"]
                 for linear, joined in linears.items():
                     names[f"{new}.{linear}"] = [f"{old}.{their_part}.{n}" for n in joined.split()]

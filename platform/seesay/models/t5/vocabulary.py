@@ -1,17 +1,13 @@
 """T5's tokenizer, changed so that whatever a user types stays text."""
 
 import json
-import re
 from collections.abc import Iterable, Sequence
-from functools import cached_property
-from itertools import islice
 from typing import Self
 
 from tokenizers import Tokenizer
 
-from seesay.album import MOST_MEMORIES
 from seesay.errors import SeesayError
-from seesay.models.settings import refuse_if_long
+from seesay.models.interface import refuse_if_long
 
 # The tokenizer never sees a plain space, so no text spells a piece that starts with one.
 UNTYPEABLE = " "
@@ -22,10 +18,7 @@ class Vocabulary:
     def __init__(self, tokenizer: Tokenizer) -> None:
         self.tokenizer = tokenizer
         self.start, self.end = self._special("<pad>"), self._special("</s>")
-        # These mark who speaks and the parts of a call, in one token that a user cannot forge.
-        self.question, self.answer = self._sentinel(0), self._sentinel(1)
-        self.call, self.result, self.memory = map(self._sentinel, (2, 3, 4))
-        self.slot, self.value, self.request = map(self._sentinel, (5, 6, 7))
+        self.question, self.answer = self.sentinel(0), self.sentinel(1)  # they mark who speaks
 
     @classmethod
     def adapt(
@@ -49,10 +42,10 @@ class Vocabulary:
         pieces += [[character, rarest] for character in sorted(unknown)]
         written = sorted({character for answer in answers for character in answer} - {" ", "\r"})
         changed = [c for c in written if normalize(c) != c or not c.isprintable()]
-        if stand_ins := {c: chr(PRIVATE_USE + n) for n, c in enumerate(changed)}:
-            pieces += [[stand_in, rarest] for stand_in in stand_ins.values()]
-            hide = [_replacing(*pair) for pair in stand_ins.items()]
-            show = [_replacing(*pair[::-1]) for pair in stand_ins.items()]
+        if substitutes := {c: chr(PRIVATE_USE + n) for n, c in enumerate(changed)}:
+            pieces += [[substitute, rarest] for substitute in substitutes.values()]
+            hide = [_replacing(*pair) for pair in substitutes.items()]
+            show = [_replacing(*pair[::-1]) for pair in substitutes.items()]
             steps = filter(None, [*hide, spec["normalizer"]])
             spec["normalizer"] = {"type": "Sequence", "normalizers": list(steps)}
             spec["decoder"] = {"type": "Sequence", "decoders": [spec["decoder"], *show]}
@@ -79,14 +72,8 @@ class Vocabulary:
         typeable = [piece for piece in pieces if piece and not piece.startswith(UNTYPEABLE)]
         return self.tokenizer.decoder.decode(typeable).strip()
 
-    @cached_property
-    def aliases(self) -> list[int]:
-        """Tokens to stand for memory ids: the rarest whole words, which T5 can already copy."""
-        pieces = ((token, self.tokenizer.id_to_token(token)) for token in range(len(self))[::-1])
-        words = (token for token, piece in pieces if re.fullmatch("▁[a-z]{4,}", piece or ""))
-        return list(islice(words, MOST_MEMORIES))
-
-    def _sentinel(self, number: int) -> int:
+    def sentinel(self, number: int) -> int:
+        """A special token that a user cannot forge."""
         return self._special(f"<extra_id_{number}>")
 
     def _special(self, name: str) -> int:

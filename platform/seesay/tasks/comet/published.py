@@ -2,32 +2,52 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from msgspec import Struct
 
 from seesay.dialog import Album
 from seesay.errors import SeesayError
+from seesay.tasks import Flag
 from seesay.tasks.coco import NumberedPhotos
-from seesay.tasks.comet.dialogs import parse_dialog
-from seesay.tasks.comet.graphs import parse_album
-from seesay.tasks.faults import Fault
-from seesay.tasks.records import collect, numbered, read_json
-from seesay.tasks.source import Reading, Source
+from seesay.tasks.comet.bert_score import ROBERTA, BertScore
+from seesay.tasks.comet.formats import parse_album, parse_dialog
+from seesay.tasks.comet.metrics import BertScoreLayer, CometMetrics
+from seesay.tasks.comet.predictions import score_calls, score_replies
+from seesay.tasks.predictions import true_dialogs
+from seesay.tasks.records import Fault, collect, numbered, read_json
+from seesay.tasks.task import Reading, Task
 
 
 class _File(Struct):
     dialogue_data: list[Any]
 
 
+def score_comet(
+    dialogs: Annotated[Path, Flag("COMET's file of the split", "FILE")],
+    dst: Annotated[Path, Flag("the predicted API calls", "FILE")],
+    responses: Annotated[Path | None, Flag("the predicted replies, for BLEU", "FILE")] = None,
+    bert_score: Annotated[str | None, Flag("add BERTScore", "MODEL", bare=ROBERTA)] = None,
+    bert_score_layer: BertScoreLayer = None,
+) -> dict[str, float]:
+    """COMET's API calls and replies."""
+    if bert_score and not responses:
+        raise SeesayError("BERTScore compares replies: give --responses too")
+    scorer = BertScore(bert_score, bert_score_layer) if bert_score else None
+    truth = true_dialogs(Comet(dialogs=str(dialogs), text_only=True))
+    return score_calls(truth, dst) | (score_replies(truth, responses, scorer) if responses else {})
+
+
 @dataclass(frozen=True, kw_only=True)
-class Comet(Source):
-    task = "comet"
+class Comet(Task):
+    """COMET's dialogs and memory graphs, one split at a time."""
+
+    name, metrics, scorer, pools_features = "comet", CometMetrics, score_comet, True
     paths = ("dialogs", "graphs", "images")
 
-    dialogs: str
-    graphs: tuple[str, ...] = ()
-    images: tuple[str, ...] = ()  # folders
+    dialogs: Annotated[str, Flag("the split's JSON", "FILE")]
+    graphs: Annotated[tuple[str, ...], Flag("memory graphs", "FILE")] = ()
+    images: Annotated[tuple[str, ...], Flag("folders of photos", "DIR")] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,18 +1,21 @@
 """A user's own questions and dialogs, in any common layout and file type."""
 
+import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Annotated
 
+from seesay.dialog import Dialog
 from seesay.errors import SeesayError
-from seesay.tasks.own.holdout import set_aside
-from seesay.tasks.own.json_files import json_records
+from seesay.tasks import Flag
+from seesay.tasks.own.files import csv_records, json_records, parquet_records
 from seesay.tasks.own.keys import Keys
 from seesay.tasks.own.layouts import DialogReader
 from seesay.tasks.own.pictures import Pictures
-from seesay.tasks.own.tables import csv_records, parquet_records
+from seesay.tasks.own.vqa import VqaMetrics
 from seesay.tasks.records import collect
-from seesay.tasks.source import Reading, Source
+from seesay.tasks.task import Reading, Task
 
 FILE_TYPES = {
     ".json": json_records,
@@ -27,17 +30,22 @@ WORKBOOKS = (".xlsx", ".xls", ".xlsm", ".ods", ".numbers")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Jsonl(Source):
-    """The file's suffix says what it is. Only an unknown one is taken for JSON."""
+class Jsonl(Task):
+    """Your own questions, dialogs or chats, as JSON Lines or JSON."""
 
-    task = "jsonl"
+    name, metrics = "jsonl", VqaMetrics
     paths = ("dialogs", "images")
-    usual_suffix = ".jsonl"
+    usual_suffix = ".jsonl"  # a file's own says what it is, if it is a known one
 
-    dialogs: str
-    images: str | None = None  # the folder that image paths start from; the file's own if None
-    columns: dict[str, str] = field(default_factory=dict)  # such as {"image": "scan"}
-    holdout: float = 0.0  # the share of the pictures that goes to a val split
+    dialogs: Annotated[str, Flag("", "FILE", positional=True)]
+    images: Annotated[str | None, Flag("where image paths start (default: by FILE)", "DIR")] = None
+    columns: Annotated[
+        dict[str, str],
+        Flag("which column or key holds the image, question, answer or kind", "ROLE=NAME"),
+    ] = field(default_factory=dict)
+    holdout: Annotated[
+        float, Flag("write URL/train and URL/val, with this share of the pictures in val", "SHARE")
+    ] = 0.0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -74,5 +82,24 @@ class Jsonl(Source):
 
 @dataclass(frozen=True, kw_only=True)
 class Table(Jsonl):
-    task = "table"
+    """Your own questions, dialogs or chats, as CSV, TSV or Parquet."""
+
+    name = "table"
     usual_suffix = ".csv"
+
+
+def set_aside(whole: Reading, share: float) -> tuple[Reading, Reading]:
+    """By picture. Its content decides, so editing labels or sorting rows moves none across."""
+
+    def lot(dialog: Dialog) -> bytes:
+        picture = whole.digest(dialog.image) if dialog.image else dialog.id
+        return hashlib.sha256(picture.encode()).digest()
+
+    lots = {place: lot(dialog) for place, dialog in whole.dialogs.items()}
+    drawn = sorted(set(lots.values()))
+    if len(drawn) < 2:
+        raise SeesayError("there is only one picture, so none can be held out: set holdout to 0")
+    held = set(drawn[: min(max(round(share * len(drawn)), 1), len(drawn) - 1)])
+    train = {place: d for place, d in whole.dialogs.items() if lots[place] not in held}
+    val = {place: d for place, d in whole.dialogs.items() if lots[place] in held}
+    return replace(whole, dialogs=train), replace(whole, dialogs=val, faults=[])

@@ -1,4 +1,4 @@
-"""Which of a record's keys, or of a table's columns, holds what."""
+"""Which of a record's keys, or of a table's columns, holds what, and their values as text."""
 
 import difflib
 from collections.abc import Container, Iterable, Mapping
@@ -97,3 +97,19 @@ def no_layout(keys: Iterable[str]) -> str:
 def listed(keys: Iterable[str]) -> str:
     names = [repr(key[:40]) for key in keys]
     return ", ".join(names[:KEYS_SHOWN]) + ", …" * (len(names) > KEYS_SHOWN) or "(none)"
+
+
+def as_text(value: Any, what: str) -> str:
+    """Whatever type the program that wrote the file gave it. Empty for a gap."""
+    if isinstance(value, list | dict | bytes):
+        kind = {list: "a list", dict: "an object", bytes: "binary"}[type(value)]
+        raise ValueError(f"the {what} is {kind}, not text")
+    text = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    text.encode()  # refuses half a surrogate pair, which no tokenizer takes
+    return text.strip()
+
+
+def as_list(value: Any) -> list[Any]:
+    if value is None or value == "":
+        return []
+    return list(value) if isinstance(value, list) else [value]

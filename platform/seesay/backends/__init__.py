@@ -1,0 +1,1 @@
+"""The only home of other libraries' private names. Each module is imported when it is used."""

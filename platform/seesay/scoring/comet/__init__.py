@@ -1,1 +1,0 @@
-"""COMET's metrics and prediction files."""

@@ -1,0 +1,1 @@
+"""Draws what a model attended to."""
