@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from seesay.cluster import PRIVATE_ENVIRONMENT
+from seesay.backends import local_ray
 
 
 def family(pid):
@@ -72,7 +72,7 @@ def ray_head(home, port, dashboard, agent, *options, **variables):
     """A Ray head with its dashboard, on these ports of loopback. Gives its environment."""
     # Without this file and an unusable report URL, the dashboard calls outside addresses.
     (home / "ray_bootstrap_config.yaml").write_text("{}")
-    environment = os.environ | PRIVATE_ENVIRONMENT | variables
+    environment = os.environ | local_ray.ENVIRONMENT | variables
     environment |= {
         "HOME": str(home),
         "HF_HOME": os.environ.get("HF_HOME", str(Path.home() / ".cache/huggingface")),
