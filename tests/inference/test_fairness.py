@@ -1,23 +1,25 @@
 """No request holds the engine: a step's work is bounded in tokens, and counted here in them."""
 
 import threading
+import time
 from dataclasses import replace
+from itertools import chain
 from types import SimpleNamespace
 
 import pytest
 
 from seesay.dialog import Prompt, Turn
 from seesay.errors import SeesayError
-from seesay.inference.engine import Engine
+from seesay.inference.engine import STEP_TOKENS, Engine, tokens_for_a_step
 from seesay.inference.generation import Decoding
 from seesay.inference.precision import for_inference
 from seesay.inference.ranking import rank
-from seesay.inference.request import STEP_TOKENS, tokens_for_a_step
-from tests.serving.live import eventually
+from seesay.inference.request import Request
+from seesay.inference.scheduler import Scheduler
 from tests.toy_corpus import ToyCorpus, tiny_raanet
 
 CORPUS = ToyCorpus()
-OPTIONS = [f"{'red ' * (500 + n)}blue" for n in range(12)]
+OPTIONS = [f"{'red ' * (490 + n)}blue" for n in range(12)]
 
 
 def prompt(question):
@@ -26,50 +28,66 @@ def prompt(question):
 
 @pytest.fixture
 def watched(monkeypatch):
-    """An engine, the words that each call of its model read, and a gate before those calls."""
-    model, calls, gate = tiny_raanet(CORPUS), [], threading.Event()
-    encode, score = model.encode, model.score
+    """An engine, the tokens that each call of its model read, and what those calls wait for."""
+    model, calls, go = tiny_raanet(CORPUS), [], threading.Event()
+    prefill, score = model.prefill, model.score
 
-    def note(texts):
-        gate.wait()
-        calls.append(sum(len(text.split()) for text in texts))
+    def note(lengths):
+        calls.append(sum(lengths))
+        assert go.wait(30)
 
-    monkeypatch.setattr(model, "encode", lambda p: note(q.turn.question for q in p) or encode(p))
-    monkeypatch.setattr(model, "score", lambda e, o: note(t for r in o for t in r) or score(e, o))
+    monkeypatch.setattr(model, "prefill", lambda p: note(q.length for q in p) or prefill(p))
+    monkeypatch.setattr(model, "score", lambda e, o: note(map(len, chain(*o))) or score(e, o))
     engine = Engine(model, step_tokens=STEP_TOKENS)
-    yield engine, calls, gate
-    gate.set()
+    yield engine, calls, go
+    go.set()
     engine.close()
 
 
 def test_short_requests_pass_a_long_ranking_whose_scores_stay_the_same(watched):
-    engine, calls, gate = watched
+    engine, calls, go = watched
     long, progress = engine.rank(prompt("what ?"), OPTIONS), []
     short = engine.answer(prompt("what ?"), Decoding(1)), engine.rank(prompt("what ?"), ["red"])
     for future in short:
         future.add_done_callback(lambda _: progress.append(sum(calls)))
-    gate.set()
+    go.set()
     expected = rank(tiny_raanet(CORPUS), [prompt("what ?")], [OPTIONS])[0]
     assert long.result().scores == pytest.approx(expected)
     assert len(progress) == 2 and max(progress) <= STEP_TOKENS / 2 >= max(calls)
 
 
 def test_long_prompts_are_admitted_a_steps_worth_at_a_time(watched):
-    engine, calls, gate = watched
+    engine, calls, go = watched
     futures = [engine.answer(prompt("red " * 900), Decoding(1)) for _ in range(9)]
-    gate.set()
+    go.set()
     assert [future.result().prompt_tokens for future in futures] == [900] * 9
     assert max(calls) == 1800
 
 
-def test_a_long_ranking_stops_when_its_caller_leaves(watched):
-    engine, calls, gate = watched
+def test_a_long_ranking_stops_when_its_caller_leaves_during_the_prefill(watched):
+    engine, calls, go = watched
     long = engine.rank(prompt("what ?"), OPTIONS)
-    eventually(lambda: engine.running)
+    while not (calls or long.done()):
+        time.sleep(0.01)
     long.cancel()
-    gate.set()
+    go.set()
     engine.close()
-    assert sum(calls) <= 2
+    assert calls == [2]
+
+
+@pytest.mark.parametrize("chunks", [0, 1, 3])
+def test_a_cancelled_ranking_runs_no_further_chunk_and_the_next_one_all_of_its_own(chunks):
+    model, scored = tiny_raanet(CORPUS), []
+    scheduler, score = Scheduler(model, 1, 1, STEP_TOKENS), model.score
+    model.score = lambda prefilled, options: scored.extend(*options) or score(prefilled, options)
+    cancelled, other = (Request.of(model, prompt("what ?"), OPTIONS) for _ in range(2))
+    scheduler.add(cancelled)
+    for _ in range(1 + chunks):  # the first step is the prefill
+        scheduler.step()
+    assert len(scored) == 2 * chunks and cancelled.future.cancel()
+    (completion,) = scheduler.run([other])
+    assert len(scored) - 2 * chunks == len(completion.scores) == len(OPTIONS)
+    assert scheduler.idle
 
 
 def test_a_smaller_model_gets_through_more_tokens_in_a_step():
@@ -80,8 +98,8 @@ def test_a_smaller_model_gets_through_more_tokens_in_a_step():
 
 
 def test_what_no_step_could_take_is_refused_with_the_limit(watched):
-    engine, _, gate = watched
-    gate.set()
+    engine, _, go = watched
+    go.set()
     captioned = prompt("red " * 1100)
     captioned = Prompt(replace(captioned.dialog, caption="red " * 1100), 0)
     with pytest.raises(SeesayError, match="has 2,200 tokens, and the limit is 2,048"):

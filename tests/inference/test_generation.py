@@ -5,10 +5,12 @@ from dataclasses import replace
 import pytest
 import torch
 
+from seesay.assistant import Assistant
 from seesay.dialog import Album, Call, Dialog, Memory, Prompt, Result, Turn
 from seesay.errors import SeesayError
 from seesay.inference.generation import Decoding, generate
-from seesay.inference.sampler import OneBeam
+from seesay.inference.sampler import TokenSampler
+from seesay.tasks.comet.album import call_then_reply
 
 
 def answers(model, prompts, slots=64, **decoding):
@@ -42,7 +44,7 @@ def test_constraints_are_those_of_transformers(talkative, monkeypatch, beams):
     def allowed_there(row, tokens):
         return allowed(None, tokens[1:]) or list(range(32128))
 
-    monkeypatch.setattr(ours, "allowed", allowed)
+    monkeypatch.setattr(ours, "allowed_tokens", allowed)
     expected = theirs(
         ours, stock, prompts[:6], num_beams=beams, prefix_allowed_tokens_fn=allowed_there
     )
@@ -60,12 +62,12 @@ def test_constraints_are_those_of_transformers(talkative, monkeypatch, beams):
         (1e-300, 1, [0, 1, 0, 0]),
     ],
 )
-def test_samples_follow_the_chances(temperature, top_p, expected):
+def test_samples_follow_the_probabilities(temperature, top_p, expected):
     drawn = Counter()
     for seed in range(2000):
-        search = OneBeam(Decoding(1, 1, temperature, top_p, seed), 1, -1, lambda tokens: None)
-        search.advance(torch.tensor([[0.1, 0.5, 0.0, 0.4]]).log())
-        drawn.update(search.tokens)
+        sampler = TokenSampler(Decoding(1, 1, temperature, top_p, seed), 1, -1, lambda tokens: None)
+        sampler.advance(torch.tensor([[0.1, 0.5, 0.0, 0.4]]).log())
+        drawn.update(sampler.tokens)
     shares = [share / sum(expected) for share in expected]
     assert [drawn[token] / 2000 for token in range(4)] == pytest.approx(shares, abs=0.03)
     assert set(drawn) == {token for token, share in enumerate(shares) if share}
@@ -99,13 +101,17 @@ def test_bad_settings_are_refused_by_name(settings):
         Decoding(**settings)
 
 
-def test_lone_questions_reuse_a_decoder_but_a_copy_of_the_model_does_not(talkative, monkeypatch):
+def test_an_assistant_reuses_its_cache_and_the_model_holds_none(talkative, monkeypatch):
     ours, _, prompts = talkative
-    expected, built, build = answers(ours, prompts[:4]), [], type(ours).decoder
+    before = set(vars(ours))
+    expected, built, build = answers(ours, prompts[:4]), [], type(ours).new_cache
     monkeypatch.setattr(
-        type(ours), "decoder", lambda *given: built.append(given[0]) or build(*given)
+        type(ours), "new_cache", lambda *given: built.append(given[0]) or build(*given)
     )
-    assert [answers(ours, [prompt])[0] for prompt in prompts[:4]] == expected
+    assistant = Assistant(ours)
+    completions = [assistant.complete([prompt], (), Decoding(8))[0] for prompt in prompts[:4]]
+    assert [completion.turn.answer for completion in completions] == expected
+    assert set(vars(ours)) == before
     answers(copy := deepcopy(ours), prompts[:1])
     assert built == [ours, copy]
     assert generate(ours, []) == []
@@ -114,17 +120,18 @@ def test_lone_questions_reuse_a_decoder_but_a_copy_of_the_model_does_not(talkati
 @pytest.mark.parametrize("beams", [1, 2])
 def test_a_call_is_run_and_the_reply_is_written_from_its_result(talkative, monkeypatch, beams):
     ours, _, prompts = talkative
+    monkeypatch.setattr(ours, "steps", call_then_reply)
     call, found = Call("SEARCH", {"participant": "Ann"}), Result("SEARCH_FOUND", (8,))
     album = Album("a", (Memory(7), Memory(8, participants=("Ann",))))
     dialog = Dialog("d", (Turn("w1"),), features=prompts[0].dialog.features, album=album)
     asked = [Prompt(dialog, 0), Prompt(replace(dialog, album=None), 0)]
 
-    def read(prompt, tokens):
+    def detokenize(prompt, tokens):
         if prompt.after_call:
             return Turn("w1", f"{prompt.turn.result and prompt.turn.result.memories}")
         return Turn("w1", call=call)
 
-    monkeypatch.setattr(ours, "read", read)
+    monkeypatch.setattr(ours, "detokenize", detokenize)
     assert generate(ours, asked, decoding=Decoding(3, beams)) == [
         Turn("w1", "(8,)", call=call, result=found, shown=(8,)),
         Turn("w1", "None", call=call),
@@ -133,6 +140,6 @@ def test_a_call_is_run_and_the_reply_is_written_from_its_result(talkative, monke
         Turn("w1", call=call)
     ]
 
-    monkeypatch.setattr(ours, "read", lambda prompt, tokens: Turn("w1", "both", call=call))
+    monkeypatch.setattr(ours, "detokenize", lambda prompt, tokens: Turn("w1", "both", call=call))
     joint = Turn("w1", "both", call=call, result=found, shown=(8,))
     assert generate(ours, asked[:1], decoding=Decoding(3, beams)) == [joint]

@@ -4,9 +4,9 @@ import pytest
 import torch
 from torch import nn
 
+from seesay.backends.fbgemm import Int8Linear
 from seesay.dialog import Prompt
 from seesay.errors import SeesayError
-from seesay.inference.cpu_layers import Int8Linear
 from seesay.inference.generation import Decoding, generate
 from seesay.inference.precision import for_inference
 from seesay.inference.ranking import rank
@@ -19,8 +19,7 @@ OPTIONS = [["w1 red", "two w2 w3", "blue"]] * 3
 @pytest.fixture(params=["this CPU", "AVX2"])
 def any_cpu(request, monkeypatch):
     if request.param == "AVX2":
-        for name in ("_is_avx512_supported", "_is_avx512_bf16_supported"):
-            monkeypatch.setattr(torch.cpu, name, lambda: False)
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx2": True})
 
 
 @pytest.fixture(params=["crossmod", "raanet"])
@@ -59,7 +58,7 @@ def test_fp32_can_still_be_saved_and_int8_says_that_it_cannot(model_and_prompts,
 
 
 @torch.no_grad()
-def test_int8_survives_huge_channels_huge_rows_and_the_largest_products():
+def test_int8_survives_huge_channels_huge_rows_and_the_largest_sums():
     torch.manual_seed(0)
     linear, x = nn.Linear(256, 64, bias=False), torch.randn(6, 256)
     layer = Int8Linear(linear.weight)
@@ -70,7 +69,7 @@ def test_int8_survives_huge_channels_huge_rows_and_the_largest_products():
         assert ((found - linear(x)).norm(dim=1) <= 0.02 * linear(x).norm(dim=1)).all()
     assert torch.equal(layer(x[3:]), layer(x)[3:])
 
-    # Once turned, every weight and input is at its largest, which would overflow AVX2's sums.
+    # Once rotated, every weight and input is at its largest, which would overflow AVX2's sums.
     linear.weight.zero_()[:, ::32] = 1
     x = linear.weight[:2].clone()
     torch.testing.assert_close(Int8Linear(linear.weight)(x), linear(x), rtol=0.02, atol=0)

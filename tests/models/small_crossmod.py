@@ -10,12 +10,11 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 from benchmarks.models import TINY_BLOCKS, TINY_T5, random_t5
 from seesay.dialog import Dialog, FeatureSpec, Turn
-from seesay.models.crossmod import CrossMod
+from seesay.models.crossmod.model import assemble
 from seesay.models.crossmod.prompt import sentences_of
 from seesay.models.t5.pretrained import convert
 from seesay.models.t5.vocabulary import Vocabulary
-from seesay.tasks.comet.generated import make_album
-from seesay.tasks.comet.generated import make_turns
+from seesay.tasks.comet.generated import make_album, make_turns
 
 FEATURES = {"patches": FeatureSpec(8, (2, 2), {}), "cls": FeatureSpec(8, None, {})}
 COLOURS = ("red", "green", "blue")
@@ -76,4 +75,4 @@ def small_crossmod(dialogs, **settings):
     feature = "cls" if settings.get("protocol") else "patches"
     config = replace(TINY_BLOCKS, **{"dropout": 0.0, "groups": 1, "feature": feature} | settings)
     t5 = convert(random_t5(TINY_T5 | {"vocab_size": len(vocabulary), "num_layers": 1}))
-    return CrossMod(config, FEATURES, t5, vocabulary).eval()
+    return assemble(config, FEATURES, t5, vocabulary).eval()

@@ -10,9 +10,11 @@ import torch
 from benchmarks.models import every_turn
 from seesay.dialog import Prompt, Turn
 from seesay.inference.ranking import rank
-from seesay.models import attention
-from seesay.models.crossmod import CrossModConfig, block
+from seesay.models import layers
+from seesay.models.crossmod import CrossModConfig
+from seesay.models.crossmod.blocks import Block
 from seesay.models.t5.pretrained import _renamed
+from seesay.training.objectives import objective_for
 from seesay_kernels import adjacency_attention
 
 close = partial(torch.testing.assert_close, atol=1e-4, rtol=1e-4)
@@ -25,16 +27,17 @@ def scores(model, prompts, options=("w1", "w2 w3")):
 @pytest.mark.parametrize("backend", ["torch", "triton"])
 def test_loss_and_every_gradient_match_transformers(twins, backend, monkeypatch):
     chosen = partial(adjacency_attention, backend=backend)
-    monkeypatch.setattr(attention, "adjacency_attention", chosen)
+    monkeypatch.setattr(layers, "adjacency_attention", chosen)
     ours, stock, dialogs = twins
     dialogs = [
         replace(dialogs[0], turns=dialogs[0].turns[:4]),
         replace(dialogs[1], turns=dialogs[1].turns[:2], caption=""),
     ]
-    batch = ours.collate(dialogs)
+    objective = objective_for(ours)
+    batch = objective.collate(dialogs)
     padded = stock.collate(every_turn(dialogs))
     assert batch.targets == padded.targets
-    losses = [m(b.to(m.device)) / b.targets for m, b in ((ours, batch), (stock, padded))]
+    losses = [m(b.to(ours.device)) / b.targets for m, b in ((objective, batch), (stock, padded))]
     close(*losses)
 
     sum(losses).backward()
@@ -68,18 +71,21 @@ def test_cached_steps_equal_a_whole_pass_as_slots_come_and_go(twins):
     prompts = {2: Prompt(dialogs[0], 0), 0: Prompt(dialogs[1], 9), 3: Prompt(dialogs[2], 3)}
     tokens = torch.randint(5, 100, (4, 6))
     found = {slot: [] for slot in prompts}
-    decoder = ours.decoder(slots=4, max_tokens=6)
+    cache = ours.new_cache(slots=4, max_tokens=6)
+
+    def insert(slots, prompts):
+        cache.insert(slots, ours.prefill(ours.tokenize(prompts)))
 
     def step(*slots):
         fed = [int(tokens[slot, len(found[slot])]) for slot in slots]
-        for slot, logits in zip(slots, decoder.step(slots, fed), strict=True):
+        for slot, logits in zip(slots, ours.decode(cache, slots, fed), strict=True):
             found[slot].append(logits)
 
-    decoder.start([3], ours.encode([Prompt(dialogs[1], 1)]))  # leaves a stale cache behind
-    decoder.step([3], [7])
-    decoder.start([2], ours.encode([prompts[2]]))
+    insert([3], [Prompt(dialogs[1], 1)])  # leaves a stale cache behind
+    ours.decode(cache, [3], [7])
+    insert([2], [prompts[2]])
     step(2), step(2)
-    decoder.start([0, 3], ours.encode([prompts[0], prompts[3]]))  # longer: the cache grows
+    insert([0, 3], [prompts[0], prompts[3]])  # longer: the cache grows
     step(3, 2, 0), step(3, 0), step(0, 2, 3), step(2), step(2), step(3)
     for slot, prompt in prompts.items():
         inputs = stock.t5_inputs(stock.collate([prompt]).to(stock.device))
@@ -117,5 +123,5 @@ def test_a_long_history_loses_its_oldest_turns(twins):
 
 def test_a_block_has_the_papers_66m_parameters():
     with torch.device("meta"):
-        size = sum(p.numel() for p in block.Block(CrossModConfig()).parameters())
+        size = sum(p.numel() for p in Block(CrossModConfig()).parameters())
     assert size == pytest.approx(66e6, rel=0.02)

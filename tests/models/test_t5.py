@@ -1,6 +1,7 @@
 """The packed T5 and its vocabulary, with the real flan-t5-small."""
 
 from copy import deepcopy
+from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
 
@@ -17,12 +18,13 @@ from seesay.errors import SeesayError
 from seesay.inference.generation import generate
 from seesay.inference.precision import for_inference
 from seesay.inference.ranking import rank
-from seesay.models import attention
-from seesay.models.crossmod import CrossMod, CrossModConfig
+from seesay.models import layers
+from seesay.models.crossmod import CrossModConfig, FlanT5
 from seesay.models.folder import load_model, save_model
 from seesay.models.packing import pack
 from seesay.models.t5 import pretrained
 from seesay.models.t5.vocabulary import Vocabulary
+from seesay.training.objectives import objective_for
 from seesay_kernels import Adjacency, adjacency_attention
 
 NAME = "google/flan-t5-small"
@@ -49,9 +51,10 @@ def test_packed_logits_are_those_of_transformers(flan):
     ]
 
     ours = pretrained.convert(theirs).eval()
-    (prompt, prompt_owners), (answer, answer_owners) = pack(prompts), pack(answers, causal=True)
+    (prompt, prompt_ids), (answer, answer_ids) = pack(prompts), pack(answers)
+    answer = replace(answer, adjacency=Adjacency.from_segments(answer_ids, causal=True))
     encoded = ours.encode(ours.embedding(prompt.tokens[None]), prompt)
-    sees_prompt = Adjacency.from_segments(answer_owners, prompt_owners)
+    sees_prompt = Adjacency.from_segments(answer_ids, prompt_ids)
     found = ours.head(ours.decode_packed(answer, encoded, sees_prompt))
     torch.testing.assert_close(found, torch.cat(expected), atol=1e-4, rtol=0)
 
@@ -61,10 +64,10 @@ def test_real_options_score_as_in_transformers_and_nearly_so_in_less_precision(f
     theirs, tokenizer = flan
     file = shared_data / "visdial" / "visdial_1.0_val.json"
     prompt = Prompt(dialogs_and_tokenizer(Options(torch.device("cpu"), file), 1)[0][0], 3)
-    options, marks = prompt.turn.options, Vocabulary.adapt(tokenizer)
-    ours = CrossMod(CrossModConfig(reads="text"), {}, pretrained.convert(theirs), marks).eval()
+    options, vocabulary = prompt.turn.options, Vocabulary.adapt(tokenizer)
+    ours = FlanT5(CrossModConfig(reads="text"), pretrained.convert(theirs), vocabulary).eval()
 
-    encoded = theirs.encoder(torch.tensor([ours.collator.scripts([prompt])[0].for_t5()]))
+    encoded = theirs.encoder(torch.tensor([ours.tokenize([prompt])[0].for_t5()]))
     labels = [torch.tensor([tokenizer.encode(option).ids]) for option in options]
     expected = [-theirs(encoder_outputs=encoded, labels=row).loss * row.numel() for row in labels]
     expected = torch.stack(expected)
@@ -80,19 +83,21 @@ def test_real_options_score_as_in_transformers_and_nearly_so_in_less_precision(f
 
 
 @torch.no_grad()
-def test_the_step_that_a_gpu_captures_equals_the_cpus_after_a_fork(twins, monkeypatch):
+def test_the_step_that_a_gpu_captures_equals_the_cpus_after_a_reorder(twins, monkeypatch):
     ours, _, dialogs = twins
-    decoder = ours.decoder(slots=4, max_tokens=3)
-    decoder.start([0, 2], ours.encode([Prompt(dialogs[0], 0), Prompt(dialogs[1], 4)]))
-    decoder.step([0, 2], [7, 8])
-    expected = decoder.step([0, 2], [9, 10])
-    decoder.written = [1, 0, 1, 0]  # take that step back
-    decoder.fork([2, 0, 0], [0, 2, 3])
-    torch.testing.assert_close(decoder.step([2, 0, 3], [9, 10, 9]), expected[[0, 1, 0]])
+    cache = ours.new_cache(slots=4, max_tokens=3)
+    prompts = ours.tokenize([Prompt(dialogs[0], 0), Prompt(dialogs[1], 4)])
+    cache.insert([0, 2], ours.prefill(prompts))
+    ours.decode(cache, [0, 2], [7, 8])
+    expected = ours.decode(cache, [0, 2], [9, 10])
+    cache.written = [1, 0, 1, 0]  # take that step back
+    cache.reorder([2, 0, 0], [0, 2, 3])
+    torch.testing.assert_close(ours.decode(cache, [2, 0, 3], [9, 10, 9]), expected[[0, 1, 0]])
 
     # All slots and the whole of each cache, through the Triton kernel.
-    monkeypatch.setattr(attention, "attention", partial(adjacency_attention, backend="triton"))
-    hidden = decoder._decode(4, 3, decoder.sources.shape[-2])
+    triton = partial(adjacency_attention, backend="triton")
+    monkeypatch.setattr(layers, "adjacency_attention", triton)
+    hidden = cache._decode(4, 3, cache.sources.shape[-2])
     torch.testing.assert_close(ours.t5.head(hidden[[2, 0]]), expected, atol=1e-4, rtol=0)
 
 
@@ -135,14 +140,12 @@ def test_a_new_model_learns_new_characters_and_survives_saving(tiny_t5, tmp_path
     config = CrossModConfig(
         tiny_t5, queries=2, width=16, heads=2, feed_forward=16, groups=1, dropout=0
     )
-    model = CrossMod.create(config, corpus)
-    optimizer, batch = (
-        torch.optim.Adam(model.parameters(), 1e-2, fused=True),
-        model.collate(dialogs),
-    )
+    objective = objective_for(model := FlanT5.create(config, corpus))
+    optimizer = torch.optim.Adam(model.parameters(), 1e-2, fused=True)
+    batch = objective.collate(dialogs)
     for _ in range(80):
         optimizer.zero_grad()
-        model(batch).backward()
+        objective(batch).backward()
         optimizer.step()
     save_model(model, tmp_path / "model")
     turns = generate(load_model(tmp_path / "model"), [Prompt(d, 0) for d in dialogs])
