@@ -97,10 +97,11 @@ def serving(
         _run(app)
         stack.callback(serve.delete, NAME)  # this drains, where `shutdown` would cut the proxy off
         targets = metrics_targets()
+        token = "".join(auth_headers().values()).removeprefix("Bearer ")  # there once Ray runs
         yield Server(
             f"http://{address(host, port)}",
             [f"http://{target}/metrics" for target in targets],
-            stack.enter_context(prometheus_config(out.resolve(), targets)),
+            stack.enter_context(prometheus_config(out.resolve(), targets, token)),
             logs,
         )
 
@@ -170,9 +171,8 @@ def metrics_targets() -> list[str]:
 
 
 @contextmanager
-def prometheus_config(folder: Path, targets: Sequence[str]) -> Iterator[Path]:
+def prometheus_config(folder: Path, targets: Sequence[str], token: str) -> Iterator[Path]:
     """Ray's token may come from a variable, so Prometheus gets a private file that holds it."""
-    token = "".join(auth_headers().values()).removeprefix("Bearer ")
     with tempfile.NamedTemporaryFile("w", prefix="seesay-token-") as file:
         print(token, file=file, flush=True)
         yield write_prometheus_config(folder, "seesay", targets, Path(file.name) if token else None)

@@ -35,10 +35,18 @@ def test_prometheus_takes_the_configuration_with_the_rules_of_the_manifests(
 
 
 def test_the_alert_for_no_replica_knows_the_job_of_seesay_serve(tmp_path):
-    with prometheus_config(tmp_path, ["127.0.0.1:8080"]) as path:
+    with prometheus_config(tmp_path, ["127.0.0.1:8080"], token="") as path:
         (scrape,) = yaml.safe_load(path.read_text())["scrape_configs"]
     jobs = re.search(r'up\{job=~"(.+?)"', ALERTS.read_text())[1]
-    assert re.fullmatch(jobs, scrape["job_name"])
+    assert re.fullmatch(jobs, scrape["job_name"]) and "authorization" not in scrape
+
+
+def test_rays_token_lies_in_a_private_file_for_as_long_as_the_server_runs(tmp_path):
+    with prometheus_config(tmp_path, ["127.0.0.1:8080"], token="secret") as path:
+        (scrape,) = yaml.safe_load(path.read_text())["scrape_configs"]
+        file = Path(scrape["authorization"]["credentials_file"])
+        assert (file.read_text(), file.stat().st_mode & 0o077) == ("secret\n", 0)
+    assert not file.exists()
 
 
 def test_each_alert_fires_and_clears_and_has_advice(program, config):
