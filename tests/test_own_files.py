@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import seesay
+from benchmarks.plain import PlainStrategy
 from seesay.answer_files import as_csv
 from seesay.errors import SeesayError
 from seesay.evaluation import Decoding, evaluate
@@ -19,8 +20,8 @@ from seesay.inference.generation import generate
 from seesay.models.folder import load_model, save_model
 from seesay.prepare import prepare
 from seesay.shards import ShardSet
+from seesay.training.objectives import Likelihood
 from seesay.training.optimizer import OptimizerConfig
-from seesay.training.step import PlainEngine, train_step
 from seesay_cli.main import main
 from tests.data.helpers import noise, write_lines
 from tests.toy_corpus import tiny_raanet
@@ -43,12 +44,13 @@ def trained(tmp_path_factory, tiny_vit):
     folder = tmp_path_factory.mktemp("own")
     for number in range(4):
         noise(number).save(folder / f"{number}.png")
-    source = {"dialogs": write_lines(folder / "rows.jsonl", ROWS), "task": "jsonl"}
-    [url] = prepare(source | {"features": [f"patches={tiny_vit}"]}, folder / "shards")
+    task = {"dialogs": write_lines(folder / "rows.jsonl", ROWS), "task": "jsonl"}
+    [url] = prepare(task | {"features": [f"patches={tiny_vit}"]}, folder / "shards")
     model = tiny_raanet(shards := ShardSet(url), global_features=None, dropout=0, width=32)
-    engine, batch = PlainEngine(model, OptimizerConfig()), model.collate(list(shards))
+    objective = Likelihood(model)
+    strategy, batch = PlainStrategy(objective, OptimizerConfig()), objective.collate(list(shards))
     for _ in range(150):
-        train_step(engine, batch, 0.01)
+        strategy.step(batch, 0.01)
     save_model(model, folder / "model")
     return folder
 
@@ -66,10 +68,10 @@ def test_a_file_scores_as_its_shards_do(trained, tmp_path):
     reading = {"images": trained, "columns": {"answer": "label"}}
     assert evaluate(model, tmp_path / "rows.parquet", True, loss=True, **reading) == metrics
 
-    loaded = load_model(model, "cpu")
-    batch = loaded.collate(list(ShardSet(trained / "shards")))
+    objective = Likelihood(load_model(model, "cpu"))
+    batch = objective.collate(list(ShardSet(trained / "shards")))
     with torch.no_grad():
-        loss = float(loaded(batch)) / batch.targets
+        loss = float(objective(batch)) / batch.targets
     assert metrics["loss"] + metrics["loss_gain"] == pytest.approx(loss, abs=1e-5)
 
 
@@ -192,8 +194,8 @@ def test_a_folder_gets_a_row_for_each_picture_that_can_be_read(trained, photos, 
 
 def test_a_folder_is_answered_in_batches(trained, monkeypatch):
     assistant, sizes = seesay.load(trained / "model"), []
-    encode = assistant.model.encode
-    monkeypatch.setattr(assistant.model, "encode", lambda p: sizes.append(len(p)) or encode(p))
+    prefill = assistant.model.prefill
+    monkeypatch.setattr(assistant.model, "prefill", lambda p: sizes.append(len(p)) or prefill(p))
     pictures = [trained / f"{n % 3}.png" for n in range(40)]
     answers = [turn.answer for turn in assistant.reply_to_each(pictures, "which colour?")]
     assert answers == [COLOURS[n % 3] for n in range(40)] and sizes == [32, 8]

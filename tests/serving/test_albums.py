@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import seesay
-from seesay.tasks.comet.album import run_call
 from seesay.dialog import Prompt
 from seesay.errors import SeesayError
 from seesay.inference.ranking import rank
 from seesay.shards import ShardSet
+from seesay.tasks.comet.album import run_call
 from seesay.tasks.comet.generated import draw
 from seesay_serving.limits import MAX_MEMORIES
 from tests.serving.live import encoded, events, live
@@ -36,7 +36,8 @@ def given(albums, tmp_path_factory):
         draw(name).save(folder / f"COCO_train2014_{name:0>12}.png")
     album = seesay.load_album(albums / "graphs.json", folder, graph_id=dialog.album.id)
     graph = json.loads((albums / "graphs.json").read_text())[0]
-    body = {"graph": graph, "photos": {str(n): encoded(p) for n, p in album.photos.items()}}
+    photos = zip(album.album.memories, album.pictures, strict=True)
+    body = {"graph": graph, "photos": {str(memory.id): encoded(photo) for memory, photo in photos}}
     return SimpleNamespace(dialog=dialog, folder=folder, album=album, graph=graph, body=body)
 
 
@@ -47,10 +48,10 @@ def tutored(request, crossmod, albums, given, monkeypatch):
     model = assistant.model
 
     def allowed(prompt, tokens):
-        (script,) = model.collator.scripts([prompt._replace(dialog=given.dialog)])
-        return [[*script.target(), model.vocabulary.end][len(tokens)]]
+        (true,) = model.tokenize([prompt._replace(dialog=given.dialog)])
+        return [[*true.target(), model.end_token][len(tokens)]]
 
-    monkeypatch.setattr(model, "allowed", allowed)
+    monkeypatch.setattr(model, "allowed_tokens", allowed)
     return assistant
 
 

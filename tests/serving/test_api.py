@@ -83,9 +83,9 @@ def test_attention_comes_with_the_place_of_each_weight(client, assistant, pictur
     quarters = [[0, 0, 0.5, 0.5], [0.5, 0, 1, 0.5], [0, 0.5, 0.5, 1], [0.5, 0.5, 1, 1]]
     assert attention["looks"] == [
         {"stage": stage, "boxes": quarters, "weights": pytest.approx(weights)}
-        for stage, _, weights in expected.looks
+        for stage, _, weights in expected.maps
     ]
-    assert expected.looks
+    assert expected.maps
 
 
 def test_a_data_url_wrapped_base64_and_features_are_one_picture(client, mnist, pictures, bodies):

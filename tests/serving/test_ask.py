@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 import seesay
-import seesay.pictures
+import seesay.viz.figure
 from seesay.dialog import Call, FeatureSpec
 from seesay.models.folder import save_model
 from seesay.shards import ShardSet
@@ -38,8 +38,8 @@ def ask(capsys, monkeypatch):
 
 @pytest.fixture
 def drawing(monkeypatch):
-    spy = Mock(wraps=seesay.pictures.draw_explanation)
-    monkeypatch.setattr(seesay.pictures, "draw_explanation", spy)
+    spy = Mock(wraps=seesay.viz.figure.draw_explanation)
+    monkeypatch.setattr(seesay.viz.figure, "draw_explanation", spy)
     return spy
 
 
@@ -86,7 +86,7 @@ def test_imported_regions_are_drawn_in_their_boxes_beside_a_computed_grid(
     ask, drawing, assistant, pictures, tmp_path
 ):
     corpus = ToyCorpus()
-    grid = assistant.extractor([pictures[0]])[0]["grid"]
+    grid = assistant.processor.extractor([pictures[0]])[0]["grid"]
     corpus.features = {"patches": FeatureSpec(6, None, {"name": "imported"})}
     corpus.features |= assistant.model.features
     corpus.dialogs = [replace(d, features=d.features | {"grid": grid}) for d in corpus.dialogs]
@@ -118,11 +118,11 @@ def test_a_chat_about_an_album_prints_and_keeps_calls_and_memories(
         Call("SEARCH", {"participant": ("Nobody", "Else")}),
     ]
 
-    def read(prompt, tokens):  # an untrained model makes no calls of its own
+    def detokenize(prompt, tokens):  # an untrained model makes no calls of its own
         answer = f"reply {prompt.round}" if prompt.after_call else None
         return replace(prompt.turn, call=calls[prompt.round], answer=answer)
 
-    monkeypatch.setattr(assistant.model, "read", read)
+    monkeypatch.setattr(assistant.model, "detokenize", detokenize)
     album = albums / "graphs.json", "--graph-id", dialog.album.id, "--images", tmp_path
     flags = "--max-tokens", 2, "--explain", tmp_path / "a.pdf"
     lines = ask(assistant, *album, *flags, typed="show it\nwhen was it?\nany others?")
@@ -138,10 +138,12 @@ def test_a_chat_about_an_album_prints_and_keeps_calls_and_memories(
         "found  nothing",
         "reply 2",
     ]
-    explanation, prompt, answer, _, _, photos = drawing.call_args.args
+    explanation, prompt, answer, photos, _ = drawing.call_args.args
     assert [turn.call for turn in prompt.dialog.turns] == calls
     assert (answer, prompt.dialog.turns[1].shown) == ("reply 2", (memory.id,))
-    assert all(weights.keys() == photos.keys() for weights in explanation.memories.values())
+    ids = [memory.id for memory in dialog.album.memories]
+    assert [int(photo.stem) for photo in photos] == list(map(int, dialog.images))
+    assert {frozenset(weights) for weights in explanation.memories.values()} == {frozenset(ids)}
     assert (tmp_path / "a.pdf").read_bytes().startswith(b"%PDF")
 
 

@@ -12,8 +12,8 @@ import pytest
 from PIL import Image
 
 import seesay
-from seesay.assistant.cache import ENTRY_BYTES, FeatureCache
 from seesay.errors import SeesayError
+from seesay.vision.cache import ENTRY_BYTES, FeatureCache
 
 QUESTION = "what is its color?"
 
@@ -22,7 +22,7 @@ QUESTION = "what is its color?"
 def counted(model_folder):
     """A model with an empty cache, whose extractor counts its calls."""
     assistant = seesay.load(model_folder)
-    assistant.processor.extractor = Mock(wraps=assistant.extractor)
+    assistant.processor.extractor = Mock(wraps=assistant.processor.extractor)
     return assistant, assistant.processor.extractor
 
 
@@ -44,7 +44,7 @@ def test_concurrent_questions_about_one_picture_extract_it_once(counted, picture
     with ThreadPoolExecutor(12) as pool:
         found = list(pool.map(lambda n: rows(assistant, pictures[n % 2]), range(12)))
     assert extractor.call_count == 2
-    expected = assistant.extractor(pictures[:1]) + assistant.extractor(pictures[1:2])
+    expected = extractor(pictures[:1]) + extractor(pictures[1:2])
     assert all(np.array_equal(got, expected[n % 2]["grid"]) for n, got in enumerate(found))
 
 

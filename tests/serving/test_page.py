@@ -13,7 +13,7 @@ from PIL import ExifTags, Image
 from playwright.sync_api import expect
 
 from seesay.inference.engine import Engine
-from seesay.models.interface import Explanation, Look
+from seesay.models.interface import AttentionMap, Explanation
 from tests.serving.live import encoded, eventually, live
 
 pytestmark = pytest.mark.system
@@ -111,17 +111,18 @@ def test_a_chat_gives_the_models_answers_and_the_attention_of_any(chat, assistan
 
 def test_each_stages_heat_lies_on_the_cells_of_its_rows(page, served, tmp_path, monkeypatch):
     # An untrained model looks everywhere alike.
-    looks = [Look("first", "grid", [0, 0.7, 0.2, 0.1]), Look("second", "grid", [0.1, 0.3, 0.6, 0])]
-    monkeypatch.setattr(served.service.model, "explain", lambda prompt: Explanation(looks))
+    stages = {"first": [0, 0.7, 0.2, 0.1], "second": [0.1, 0.3, 0.6, 0]}
+    maps = [AttentionMap(stage, "grid", weights) for stage, weights in stages.items()]
+    monkeypatch.setattr(served.service.model, "explain", lambda prompt: Explanation(maps))
     shades = np.array([[0, 90], [255, 170]], np.uint8)
     Image.fromarray(shades).resize((300, 200), Image.Resampling.NEAREST).save(tmp_path / "a.png")
     page.set_input_files("#file", tmp_path / "a.png")
     ask(page, QUESTIONS[1])
-    for look in looks:
-        page.locator("#looks label", has_text=look.stage).click()
+    for stage, weights in stages.items():
+        page.locator("#looks label", has_text=stage).click()
         cells = np.asarray(shown_photo(page).resize((2, 2), Image.Resampling.NEAREST), float)
         colours = (cells - 0.4 * shades[..., None]).reshape(4, 3) / 0.6
-        expected = colormaps["viridis"](np.divide(look.weights, max(look.weights)), bytes=True)
+        expected = colormaps["viridis"](np.divide(weights, max(weights)), bytes=True)
         np.testing.assert_allclose(colours, expected[:, :3], atol=12)
 
 
@@ -150,12 +151,14 @@ def test_a_large_rotated_photo_is_sent_small_and_upright_as_it_is_shown(page, tm
 
 
 def test_an_answer_shows_as_it_comes_and_can_be_stopped(chat, served, monkeypatch):
-    go_on, answer = threading.Event(), Engine.answer
+    go_on, submit = threading.Event(), Engine.submit
 
-    def held_after_the_first_piece(engine, prompt, decoding, on_text):
-        return answer(engine, prompt, decoding, lambda text: (on_text(text), go_on.wait(120)))
+    def held_after_the_first_piece(engine, request):
+        if on_text := request.on_text:
+            request.on_text = lambda text: (on_text(text), go_on.wait(120))
+        return submit(engine, request)
 
-    monkeypatch.setattr(Engine, "answer", held_after_the_first_piece)
+    monkeypatch.setattr(Engine, "submit", held_after_the_first_piece)
     try:
         send(chat, QUESTIONS[1])
         expect(chat.locator("[aria-busy=true] .answer")).not_to_be_empty()
@@ -234,8 +237,8 @@ def test_dropped_turns_on_a_dark_phone(browser, crossmod, mnist, pictures):
         for question in "W" * 300, *QUESTIONS[:2]:
             body = ask(page, question)
         history = [(turn["question"], turn["answer"]) for turn in body["history"]]
-        dropped = forgetful.model.dropped_turns(forgetful.prompt(pictures[0], question, history))
-        assert page.locator(".dropped").count() == dropped > 0
+        (tokenized,) = forgetful.model.tokenize([forgetful.prompt(pictures[0], question, history)])
+        assert page.locator(".dropped").count() == tokenized.dropped_turns > 0
         expect(page.locator(".note").last).to_contain_text("no room for the oldest")
         for part in "#photo", "#looks", "#send", "#restart":
             expect(page.locator(part)).to_be_in_viewport(ratio=0.99)

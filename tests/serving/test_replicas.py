@@ -13,8 +13,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from benchmarks.serve import converse, photo
 from benchmarks.serve_overload import flood
-from seesay_serving.server import scrape
-from seesay_serving.server import serving
+from seesay_serving.server import scrape, serving
 from tests.processes import family, private_folder
 from tests.serving.live import eventually, send_and_hold
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from seesay.dialog import Dialog, Turn
 from seesay.evaluation import evaluate
 from seesay.tasks.own.vqa import accuracy, token_f1
-from tests.scoring.scripted import Scripted
+from tests.evaluation.scripted import Scripted
 
 
 @pytest.mark.parametrize(

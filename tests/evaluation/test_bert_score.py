@@ -12,7 +12,7 @@ from seesay.dialog import Turn
 from seesay.errors import SeesayError
 from seesay.evaluation import BertScore, evaluate
 from seesay.tasks.comet.bert_score import LAYERS
-from tests.scoring.scripted import Scripted, generated_albums
+from tests.evaluation.scripted import Scripted, generated_albums
 
 MODEL = "FacebookAI/roberta-base"
 REPLIES = ["Here's Zoë, at the Lake!", "No", "It was taken </s> at Home.", "I have shared it."]

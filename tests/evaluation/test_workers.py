@@ -11,8 +11,8 @@ from seesay.dialog import Turn
 from seesay.errors import SeesayError
 from seesay.evaluation import evaluate
 from seesay.models.folder import save_model
-from tests.scoring import scripted
-from tests.scoring.scripted import Scripted, by_length, erring, generated_albums
+from tests.evaluation import scripted
+from tests.evaluation.scripted import Scripted, by_length, erring, generated_albums
 from tests.toy_corpus import WORDS, ToyCorpus, tiny_raanet
 
 pytestmark = pytest.mark.system
@@ -76,5 +76,5 @@ def test_each_dialog_counts_once_though_a_worker_dies(ray, shards, tmp_path):
 def test_a_workers_refusal_reaches_the_user_as_it_is(ray, shards):
     model = Scripted(scorer=lambda prompt, option: float("nan"))
     url = shards(model, generated_albums(1)[0], "comet")
-    with pytest.raises(SeesayError, match=r"^dialog 0, round 1: .* NaN, which has no rank$"):
+    with pytest.raises(SeesayError, match=r"^dialog 0, round 1: a score is NaN: [^\n]+$"):
         evaluate(model, url, workers=2, candidates=5)

@@ -39,10 +39,7 @@ def test_comet_gives_the_official_figures(seesay, shared_data):
 
 
 def test_scoring_imports_nothing_slow():
-    code = (
-        "import sys, seesay.scoring.tasks, seesay_cli.main as cli;"
-        "cli.build_parser(); print(*sys.modules)"
-    )
+    code = "import sys, seesay_cli.main as cli;cli.build_parser(); print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert "seesay.tasks.comet.bleu" in modules
     assert not {"torch", "transformers", "nltk", "scipy", "ray"} & set(modules)

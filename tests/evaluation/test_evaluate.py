@@ -12,17 +12,18 @@ import pytest
 import torch
 from pytest import approx
 
-from seesay.dialog import Dialog, Prompt, Turn
+from seesay.dialog import Call, Dialog, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.evaluation import Decoding, evaluate
-from seesay.inference.generation import GREEDY, generate
+from seesay.inference.generation import generate
 from seesay.inference.ranking import rank
+from seesay.inference.sampler import GREEDY
 from seesay.models.folder import save_model
 from seesay.shards import ShardSet
 from seesay.shards.order import shuffled
 from seesay.tasks.visdial import VisDial
 from seesay_cli.main import main
-from tests.scoring.scripted import Scripted
+from tests.evaluation.scripted import Scripted
 from tests.toy_corpus import ToyCorpus, tiny_raanet
 
 
@@ -247,12 +248,13 @@ def test_a_model_that_only_ranks_is_scored_on_that_alone(shards, capsys):
         evaluate(model, shards(model, [Dialog("0", (written,))]))
 
 
-@pytest.mark.parametrize(("length", "batches"), [(10, [8, 2]), (4000, [2] * 5)])
+@pytest.mark.parametrize(("length", "batches"), [(10, [8, 2]), (2000, [2] * 5)])
 def test_long_options_are_ranked_in_smaller_batches(length, batches, shards):
-    model, turn = Scripted(), Turn("?", options=("a" * length, "b" * length), answer_index=0)
-    with patch.object(model, "encode", wraps=model.encode) as encode:
+    options = tuple(letter * length for letter in "abcdefgh")
+    model, turn = Scripted(), Turn("?", options=options, answer_index=0)
+    with patch.object(model, "prefill", wraps=model.prefill) as prefill:
         evaluate(model, shards(model, [Dialog("0", (turn,) * 10)]), batch_size=8)
-    assert [len(call.args[0]) for call in encode.call_args_list] == batches
+    assert [len(call.args[0]) for call in prefill.call_args_list] == batches
 
 
 def pictured(pictures):
@@ -327,20 +329,22 @@ def test_only_one_pieces_features_are_held(swap_images, shards, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("option", "message"),
+    ("task", "option", "message"),
     [
-        ("--workers=0", "the number of workers is 0"),
-        ("--batch-size=0", "the batch size is 0"),
-        ("--candidates=1", "give 2 or more, or 0"),
-        ("--protocol=joint", "the model makes no API calls"),
-        ("--dst=calls.json", "which have no --dst file (they have --submission)"),
-        ("--submission=.", "has no options to rank"),
-        ("--bert-score=my/encoder", "give --bert-score-layer"),
+        ("visdial", "--workers=0", "the number of workers is 0"),
+        ("visdial", "--batch-size=0", "the batch size is 0"),
+        ("comet", "--candidates=1", "give 2 or more, or 0"),
+        ("comet", "--protocol=joint --candidates=0", "the model makes no API calls"),
+        ("visdial", "--protocol=joint", "visdial dialogs, which have no --protocol"),
+        ("visdial", "--dst=calls.json", "which have no --dst (they have --submission)"),
+        ("visdial", "--submission=.", "has no options to rank"),
+        ("comet", "--bert-score=my/encoder", "give --bert-score-layer"),
     ],
 )
-def test_a_mistake_gives_one_line(option, message, seesay, raanet, shards, tmp_path):
+def test_a_mistake_gives_one_line(task, option, message, seesay, raanet, shards, tmp_path):
     model, dialogs = raanet
     save_model(model, tmp_path / "model")
-    _, error = seesay("evaluate", tmp_path / "model", shards(model, dialogs, "visdial"), option)
+    dialogs = [replace(d, turns=(replace(d.turns[0], call=Call("SEARCH")),)) for d in dialogs]
+    _, error = seesay("evaluate", tmp_path / "model", shards(model, dialogs, task), *option.split())
     (line,) = error.splitlines()
     assert message in line

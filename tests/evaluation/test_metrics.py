@@ -14,11 +14,10 @@ from nltk.translate.bleu_score import sentence_bleu as nltk_bleu
 from pytest import approx
 
 from seesay.dialog import Dialog, Turn
-from seesay.tasks.comet.bleu import sentence_bleu
-from seesay.tasks.metrics import DetailedMetrics, Metrics, Predictions
-from seesay.tasks.metrics import rank_metrics, ranks_from_scores
+from seesay.tasks.comet.bleu import sentence_bleu, words
+from seesay.tasks.metrics import Metrics, Predictions, rank_metrics, ranks_from_scores
+from seesay.tasks.mnist_dialog import DetailedMetrics
 from seesay.tasks.ratios import Ratio, Ratios
-from seesay.tasks.comet.bleu import words
 
 
 def turn(count, answer_index=None, relevance=()):

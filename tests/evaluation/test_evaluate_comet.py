@@ -16,7 +16,7 @@ from seesay.models.crossmod import CrossMod
 from seesay.prepare import prepare
 from seesay.shards import ShardSet
 from seesay.tasks.comet.published import Comet
-from tests.scoring.scripted import Scripted, by_length, erring, generated_albums
+from tests.evaluation.scripted import Scripted, by_length, erring, generated_albums
 
 QUICK = {"bert_score": None, "candidates": 0}
 
@@ -33,7 +33,7 @@ DIALOG = Dialog("5", TURNS, album=ALBUM)
 GUESSES = {0: JO, 2: replace(SHARE, memories=(11, 12)), 3: None}
 
 
-def call_then_reply(prompt):
+def in_two_steps(prompt):
     if not prompt.after_call:
         return [Turn("?", call=GUESSES[prompt.round])]
     result = prompt.turn.result
@@ -63,7 +63,7 @@ TOLD, FOUND = ["It is 11."] * 3, ["It is 12.", "It is 12.", "Sorry?"]
     ],
 )
 def test_a_worked_example_in_each_protocol(trained, asked, replies, shards, tmp_path):
-    model = Scripted(both_at_once if trained == "joint" else call_then_reply, protocol=trained)
+    model = Scripted(both_at_once if trained == "joint" else in_two_steps, protocol=trained)
     url, file = shards(model, [DIALOG], "comet"), tmp_path / "replies.json"
     metrics = evaluate(model, url, protocol=asked, responses=file, bert_score=None)
 
@@ -198,7 +198,7 @@ def test_albums_of_other_sizes_lend_a_row_to_each_memory(shards):
     shown = [prompt.dialog.features["cls"].ravel().tolist() for prompt in model.asked]
     assert shown == [[3, 4], [1, 2, 1, 2, 1]]
     assert [prompt.dialog.album for prompt in model.asked] == [d.album for d in dialogs]
-    with pytest.raises(SeesayError, match="only one album"):
+    with pytest.raises(SeesayError, match="only one picture or album"):
         evaluate(model, shards(model, dialogs[:1], "comet"), swap_images=True, **QUICK)
 
 

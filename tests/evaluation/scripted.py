@@ -1,11 +1,13 @@
-"""A model that does as a test tells it, through the real generation loop."""
+"""A model that does as a test tells it, through the real scheduler."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import torch
 
 from seesay.dialog import FeatureSpec, Turn
 from seesay.models.interface import DialogModel
+from seesay.tasks.comet.album import call_then_reply
 from seesay.tasks.comet.generated import GeneratedComet
 
 
@@ -16,52 +18,61 @@ class Scripted(DialogModel):
     """
 
     create = restore = save_assets = collate = forward = None
+    end_token = 0
 
     def __init__(self, script=None, scorer=lambda prompt, option: 0, protocol=None, sees=False):
         super().__init__()
-        self.script, self.scorer, self.protocol = script, scorer, protocol
+        self.script, self.scorer, self.generates = script, scorer, script is not None
+        self.config = SimpleNamespace(protocol=protocol)
         self.features = {"cls": FeatureSpec(1, None, {})} if sees else {}
         self.weight = torch.nn.Parameter(torch.zeros(1))
         self.asked, self.turns = [], [None]  # token 0 starts and ends
 
-    @property
-    def writes(self):
-        return self.script is not None
+    def tokenize(self, prompts):
+        return [SimpleNamespace(prompt=prompt, length=1, dropped_turns=0) for prompt in prompts]
 
-    def encode(self, prompts):
-        self.asked += prompts
-        return prompts
+    def tokenize_texts(self, texts):
+        return [text.encode() for text in texts]
 
-    def score(self, encoded, options):
-        return [
-            torch.tensor([self.scorer(prompt, text) for text in texts], dtype=torch.float64)
-            for prompt, texts in zip(encoded, options, strict=True)
-        ]
-
-    def decoder(self, slots, max_tokens):
-        return _Decoder(self)
-
-    def read(self, prompt, tokens):
+    def detokenize(self, prompt, tokens):
         return self.turns[tokens[0]]
 
+    def prefill(self, tokenized):
+        self.asked += (prompts := [each.prompt for each in tokenized])
+        return prompts
 
-class _Decoder:
-    start_token = end_token = 0
+    def score(self, prompts, options):
+        return [
+            torch.tensor([self.scorer(prompt, t.decode()) for t in texts], dtype=torch.float64)
+            for prompt, texts in zip(prompts, options, strict=True)
+        ]
 
+    def new_cache(self, slots, max_tokens):
+        return _Cache(self)
+
+    def decode(self, cache, slots, tokens):
+        logits = torch.full((len(slots), len(self.turns)), -torch.inf)
+        for row, slot, token in zip(logits, slots, tokens, strict=True):
+            row[0 if token else cache.choices[slot]] = 0
+        return logits
+
+    def steps(self, prompt, options=()):
+        return (call_then_reply if self.config.protocol else super().steps)(prompt, options)
+
+
+class _Cache:
     def __init__(self, model):
         self.model, self.choices = model, {}
 
-    def start(self, slots, encoded):
-        for slot, prompt in zip(slots, encoded, strict=True):
+    def insert(self, slots, prompts):
+        for slot, prompt in zip(slots, prompts, strict=True):
             first = len(self.model.turns)
             self.model.turns += self.model.script(prompt)
             self.choices[slot] = list(range(first, len(self.model.turns)))
+        return [0] * len(slots)
 
-    def step(self, slots, tokens):
-        logits = torch.full((len(slots), len(self.model.turns)), -torch.inf)
-        for row, slot, token in zip(logits, slots, tokens, strict=True):
-            row[0 if token else self.choices[slot]] = 0
-        return logits
+    def reorder(self, sources, slots):
+        self.choices |= {slot: self.choices[s] for s, slot in zip(sources, slots, strict=True)}
 
 
 def generated_albums(count):
@@ -76,7 +87,7 @@ def erring(prompt):
     call, answer = turn.call, turn.answer
     match (int(prompt.dialog.id) + prompt.round) % 5:
         case 0:
-            call, answer = None, None
+            call, answer = None, ""
         case 1:
             call, answer = replace(call, memories=(*call.memories, 7)), answer[:20]
         case 2:

@@ -107,15 +107,15 @@ def test_large_bodies_fill_a_replica_sooner(small, bodies, monkeypatch):
 
 def test_a_follow_up_does_not_wait_behind_new_pictures_and_leavers_cost_none(small, bodies):
     assert small.client.post("/v1/answer", json=bodies[0]).status_code == 200
-    sight, resume, seen = small.service.processor, threading.Event(), []
-    extractor = sight.extractor
+    processor, resume, seen = small.service.processor, threading.Event(), []
+    extractor = processor.extractor
 
     def slow(pictures):
         seen.extend(map(encoded, pictures))
         resume.wait(60)
         return extractor(pictures)
 
-    with patch.object(sight, "extractor", side_effect=slow):
+    with patch.object(processor, "extractor", side_effect=slow):
         with send_and_hold(small.port, bodies[1]):
             eventually(lambda: seen)
             with send_and_hold(small.port, bodies[2]):
