@@ -188,7 +188,9 @@ def _renamed_when_whole(fs: fsspec.AbstractFileSystem, path: str) -> Iterator[st
     fs.makedirs(parent or "/", exist_ok=True)
     try:
         yield part
-        (os.replace if "file" in fs.protocol else fs.mv)(part, path)
+        # fsspec's default `mv` is a copy too, but it takes a path with [ or * for a pattern.
+        move = fs.cp_file if type(fs).mv is fsspec.AbstractFileSystem.mv else fs.mv
+        (os.replace if "file" in fs.protocol else move)(part, path)
     finally:
         if fs.exists(part):
             fs.rm_file(part)
