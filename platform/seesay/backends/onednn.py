@@ -6,10 +6,11 @@ import torch
 from torch import Tensor, nn
 
 FEW_ROWS = 192
+OPERATORS = "_linear_pointwise", "_reorder_linear_weight"
 
 
 def available() -> bool:
-    return hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return all(hasattr(torch.ops.mkldnn, name) for name in OPERATORS)
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -19,7 +20,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 def flop_formulas() -> dict[Any, Any]:
     """For `FlopCounterMode`."""
-    return {torch.ops.mkldnn._linear_pointwise: lambda x, w, *_, **__: 2 * x.numel() * w[0]}
+    matmuls = [torch.ops.mkldnn._linear_pointwise] if available() else []
+    return dict.fromkeys(matmuls, lambda x, w, *_, **__: 2 * x.numel() * w[0])
 
 
 class DifferentiableLinear(torch.autograd.Function):
