@@ -7,9 +7,8 @@ import pytest
 
 from seesay.dialog import Call, Memory, Result
 from seesay.errors import SeesayError
-from seesay.tasks.comet.generated import GeneratedComet
-from seesay.tasks.comet.generated import SCENES, draw
 from seesay.tasks.comet.formats import parse_album
+from seesay.tasks.comet.generated import SCENES, GeneratedComet, draw
 from seesay.vision import Extractor
 from tests.data.helpers import write_json
 

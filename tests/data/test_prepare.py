@@ -1,17 +1,17 @@
 import subprocess
 import sys
 import time
-from dataclasses import replace
+from dataclasses import fields, replace
 from pathlib import Path
 
 import pytest
 from PIL import Image
 
 from seesay.errors import SeesayError
-from seesay.prepare import parse_task, prepare
+from seesay.prepare import prepare
 from seesay.shards import ShardSet
 from seesay.storage import Folder
-from seesay.tasks import TASKS
+from seesay.tasks import TASKS, parse_task
 from seesay.tasks.mnist_dialog import MnistDialog
 from seesay.tasks.own import Jsonl
 from seesay.vision import Extractor, parallel, read_image
@@ -252,7 +252,7 @@ def test_a_killed_process_leaves_what_the_same_command_finishes(tmp_path):
 @pytest.mark.parametrize(("ray", "here"), [(True, 0), (None, 16)])
 def test_ray_gives_the_same_features_in_order(tmp_path, source, extracted, monkeypatch, ray, here):
     monkeypatch.setattr(parallel, "WORTH_RAY_S", 0)
-    monkeypatch.setattr(parallel, "_has_room", lambda: True)
+    monkeypatch.setattr(parallel, "_ray_can_help", lambda: True)
     [url] = prepare(source, tmp_path / "out", ray=ray)
     assert len(extracted) == here
     assert_right_features(ShardSet(url), tmp_path)
@@ -287,6 +287,6 @@ def test_the_command_line_offers_every_setting_of_every_task(task, capsys):
     with pytest.raises(SystemExit):
         main(["prepare", task, "--help"])
     text, source = capsys.readouterr().out, TASKS[task]
-    assert source.task == task
-    for name in source.__dataclass_fields__.keys() - {"task", "paths", *source.paths[:1]}:
+    assert source.name == task
+    for name in {field.name for field in fields(source)} - set(source.paths[:1]):
         assert f"--{name.replace('_', '-')}" in text

@@ -225,22 +225,22 @@ def test_a_pictures_features_are_stored_and_read_once(tmp_path, requests):
 @given(st.lists(st.integers(1, 40), min_size=1, max_size=12), st.integers(1, 40), seeds)
 def test_bundles_leave_each_question_once_in_an_epoch(sizes, batch_size, seed):
     order = Order(np.repeat(np.arange(len(sizes)), sizes), 1, batch_size, seed)
-    batches = [order.batch(number) for number in range(order.batches_per_epoch)]
+    batches = [order.slices(number, 1)[0] for number in range(order.batches_per_epoch)]
     assert sorted(np.concatenate(batches)) == list(range(sum(sizes)))
 
 
 def test_a_batch_of_questions_shares_pictures_and_still_mixes_them():
     pictures = np.repeat(np.arange(300), np.random.default_rng(0).integers(1, 60, 300))
     order = Order(pictures, 1, 32, seed=0)
-    counts = [len(set(pictures[order.batch(n)])) for n in range(order.batches_per_epoch - 1)]
+    counts = [len(set(pictures[order.slices(n, 1)[0]])) for n in range(order.batches_per_epoch - 1)]
     assert min(counts) >= 6 and 8 <= np.mean(counts) <= 10
-    first, second = (set(order.batch(n)) for n in (0, order.batches_per_epoch))
+    first, second = (set(order.slices(n, 1)[0]) for n in (0, order.batches_per_epoch))
     assert len(first & second) < 8
 
 
 @pytest.mark.parametrize(("pictures", "turns"), [(np.arange(99), 1), (np.arange(99) // 3, 10)])
 def test_whole_dialogs_and_unshared_pictures_are_shuffled_one_by_one(pictures, turns):
-    assert set(Order(pictures, turns, 32, seed=5).batch(1)) == set(shuffled(99, 5, 0)[32:64])
+    assert set(Order(pictures, turns, 32, seed=5).slices(1, 1)[0]) == set(shuffled(99, 5, 0)[32:64])
 
 
 def test_the_fingerprint_follows_the_content_alone(tmp_path):

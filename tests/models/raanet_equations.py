@@ -86,26 +86,26 @@ def tracked(model, tracker, V, grid, dialog, t):
     """Not in the paper: see `tracker.py`."""
     V = tracker.see(V)
 
-    def scores_of(text, marks):
+    def scores_of(text, attended):
         words = model.embedding.weight[tokens_of(model, text) or [END]].sum(0)
         bias, *steps = 3 * tracker.steer(words)
         scores = []
         for k, region in enumerate(V):
             score = bias + tracker.query(words) @ tracker.key(region) / len(region) ** 0.5
-            score = score + steps[0] * marks[k]
+            score = score + steps[0] * attended[k]
             if grid:
                 row, column = divmod(k, grid[1])
                 sources = (row, column + 1), (row, column - 1), (row + 1, column), (row - 1, column)
                 for step, (r, c) in zip(steps[1:], sources, strict=True):
                     if 0 <= r < grid[0] and 0 <= c < grid[1]:
-                        score = score + step * marks[r * grid[1] + c]
+                        score = score + step * attended[r * grid[1] + c]
             scores.append(score)
         return torch.stack(scores), words
 
-    marks = torch.zeros(len(V))
+    attended = torch.zeros(len(V))
     for text in [dialog.caption, *(f"{turn.question} {turn.answer}" for turn in dialog.turns[:t])]:
-        marks = scores_of(text, marks)[0].sigmoid()
-    scores, words = scores_of(dialog.turns[t].question, marks)
+        attended = scores_of(text, attended)[0].sigmoid()
+    scores, words = scores_of(dialog.turns[t].question, attended)
     weights = torch.softmax(scores * (1 + 3 * tracker.sharpen(words)), 0)
     count = tracker.count.weight[:, 0] * (2 * scores.sigmoid().mean() - 1)
     return weights @ tracker.value(V) + count, weights

@@ -7,14 +7,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from seesay.tasks.comet.album import run_call
 from seesay.dialog import Album, Call, Dialog, Memory, Prompt, Result, Turn
 from seesay.errors import SeesayError
 from seesay.inference.generation import Decoding, generate
 from seesay.inference.ranking import rank
-from seesay.models.crossmod import CrossMod, CrossModConfig
-from seesay.models.crossmod.graphs import Kind, album_graph
+from seesay.models.crossmod import CrossModConfig, FlanT5
+from seesay.models.crossmod.albums import Kind, album_graph
+from seesay.tasks.comet.album import run_call
 from seesay.tasks.comet.published import Comet
+from tests.models.helpers import examples, prefill
 from tests.models.small_crossmod import Dialogs, album_dialogs, picture_dialogs, small_crossmod
 
 HOME, PARK = {"place": "Home"}, {"place": "Park", "city": "Oslo"}
@@ -34,7 +35,7 @@ ALBUM = Album(
 def text_model(tiny_t5):
     turn = Turn("?", "!", call=Call("SEARCH", {"participant": ("Zoë", "{<~>}")}))
     config = CrossModConfig(t5=tiny_t5, reads="text", protocol="joint")
-    return CrossMod.create(config, Dialogs([Dialog("", (turn,))])).eval()
+    return FlanT5.create(config, Dialogs([Dialog("", (turn,))])).eval()
 
 
 def test_a_graph_has_the_edges_of_its_hierarchy():
@@ -91,8 +92,8 @@ def test_info_and_sharing():
 
 
 def written_and_read(model, prompt):
-    (script,) = model.collator.scripts([prompt])
-    return model.read(prompt, script.target())
+    (tokens,) = model.tokenize([prompt])
+    return model.detokenize(prompt, tokens.target())
 
 
 def test_awkward_values_come_back_whole(text_model):
@@ -104,7 +105,7 @@ def test_awkward_values_come_back_whole(text_model):
 def test_real_calls_come_back_whole_with_no_album(text_model, shared_data):
     file = shared_data / "comet" / "mem_dials_mini.json"
     dialogs = Comet(dialogs=str(file), text_only=True).read("").dialogs.values()
-    prompts = [prompt for dialog in dialogs for prompt in text_model.examples(dialog)]
+    prompts = examples(text_model, dialogs)
     assert sum(bool(prompt.turn.call and prompt.turn.call.memories) for prompt in prompts) > 5
     for prompt in prompts:
         assert written_and_read(text_model, prompt).call == prompt.turn.call
@@ -112,31 +113,25 @@ def test_real_calls_come_back_whole_with_no_album(text_model, shared_data):
 
 @given(data=st.data())
 def test_any_tokens_are_read_and_name_only_memories_that_exist(text_model, data):
-    marks = text_model.vocabulary
-    choices = [
-        marks.slot,
-        marks.value,
-        marks.request,
-        marks.memory,
-        marks.answer,
-        *marks.aliases[:7],
-    ]
-    tokens = marks.encode(["share"])["share"] + data.draw(st.lists(st.sampled_from(choices)))
-    call = text_model.read(Prompt(Dialog("", (Turn("q"),), album=ALBUM), 0), tokens).call
+    vocabulary, special = text_model.vocabulary, text_model.special
+    choices = [special.slot, special.value, special.request, special.memory, vocabulary.answer]
+    choices += special.aliases[:7]
+    tokens = vocabulary.encode(["share"])["share"] + data.draw(st.lists(st.sampled_from(choices)))
+    call = text_model.detokenize(Prompt(Dialog("", (Turn("q"),), album=ALBUM), 0), tokens).call
     assert call is None or set(call.memories) <= {10, 11, 12, 13}
 
 
 def test_an_untrained_model_that_starts_to_name_a_memory_names_a_real_one(monkeypatch):
     dialogs = album_dialogs()
     model = small_crossmod(dialogs, protocol="end-to-end", pointer=False)
-    marks, allowed = model.vocabulary, model.allowed
-    forced = [*marks.encode(["share"])["share"], marks.memory]
+    allowed = model.allowed_tokens
+    forced = [*model.tokenize_texts(["share"])[0], model.special.memory]
 
     def forcing(prompt, tokens):
-        leads = len(tokens) < len(forced) and not prompt.after_call
-        return [forced[len(tokens)]] if leads else allowed(prompt, tokens)
+        in_prefix = len(tokens) < len(forced) and not prompt.after_call
+        return [forced[len(tokens)]] if in_prefix else allowed(prompt, tokens)
 
-    monkeypatch.setattr(model, "allowed", forcing)
+    monkeypatch.setattr(model, "allowed_tokens", forcing)
     for seed in range(5):
         decoding = Decoding(max_tokens=3, temperature=2, seed=seed)
         for dialog, turn in zip(
@@ -168,7 +163,7 @@ def test_groups_reach_the_pointer_only_through_the_edges(structure):
         for trip in dialog.album.trips
     )
     regrouped = replace(dialog, album=replace(dialog.album, trips=shifted))
-    first, second = model.encode([Prompt(dialog, 0), Prompt(regrouped, 0)]).pointers
+    first, second = prefill(model, [Prompt(dialog, 0), Prompt(regrouped, 0)]).pointers
     assert torch.allclose(first, second, atol=1e-5) == (structure == "none")
 
 
@@ -189,9 +184,9 @@ def test_data_and_settings_that_do_not_fit_are_refused(tiny_t5):
         ({"protocol": "joint"}, albums, "set model.feature to cls"),
     ]:
         with pytest.raises(SeesayError, match=advice):
-            CrossMod.create(CrossModConfig(t5=tiny_t5, **settings), corpus)
+            FlanT5.create(CrossModConfig(t5=tiny_t5, **settings), corpus)
 
     model = small_crossmod(albums, protocol="joint")
     for dialog in (pictures[0], replace(albums[0], features=albums[1].features)):
         with pytest.raises(SeesayError, match="one row of features for each memory"):
-            model.encode([Prompt(dialog, 0)])
+            prefill(model, [Prompt(dialog, 0)])

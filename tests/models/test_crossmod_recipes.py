@@ -10,7 +10,7 @@ from seesay.models.folder import save_model
 from seesay.shards import ShardSet
 from seesay.training.job import read_job
 from seesay.training.start import first_model
-from seesay.training.step import PlainEngine, train_step
+from tests.models.helpers import train
 from tests.models.small_crossmod import FEATURES, album_dialogs, picture_dialogs
 from tests.training.pool import pool
 from tests.training.runs import metrics, plain_run, write_shards
@@ -56,9 +56,8 @@ def test_a_recipe_learns(name, small_job, tmp_path):
     if job.start_from:
         save_model(first_model(small_job("crossmod-visdial"), shards), tmp_path)
         job = small_job(name, f"start_from={tmp_path}")
-    model = first_model(job, shards)
-    engine, batch = PlainEngine(model, job.optimizer), model.collate(list(shards))
-    losses = [train_step(engine, batch, job.optimizer.rate(n, 3)).loss for n in range(1, 4)]
+    rates = [job.optimizer.rate(step, 3) for step in range(1, 4)]
+    losses = list(train(first_model(job, shards), list(shards), rates, job.optimizer))
     assert losses[-1] < losses[0]
 
 

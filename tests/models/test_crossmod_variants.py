@@ -12,12 +12,10 @@ from seesay.dialog import Dialog, Prompt, Turn
 from seesay.inference.generation import Decoding, generate
 from seesay.inference.ranking import rank
 from seesay.models.crossmod import CrossModConfig
-from seesay.models.crossmod.block import mix_keys
-from seesay.models.crossmod.context import Graph
+from seesay.models.crossmod.blocks import Graph, mix_keys
 from seesay.models.folder import load_model, save_model
-from seesay.training.optimizer import OptimizerConfig
-from seesay.training.step import PlainEngine, train_step
 from seesay_kernels import Adjacency
+from tests.models.helpers import examples, loss_of, prefill, train
 from tests.models.small_crossmod import COLOURS, album_dialogs, picture_dialogs, small_crossmod
 
 VARIANTS = [
@@ -52,17 +50,17 @@ def scores(model, prompts):
 @each_variant
 def test_it_overfits_a_few_dialogs_and_is_the_same_after_saving(settings, tmp_path):
     model, dialogs = model_and_dialogs(settings)
-    batch = model.collate(dialogs)
-    model(batch).backward()
+    loss_of(model, dialogs).backward()
     assert [n for n, p in model.named_parameters() if p.grad is None or not p.grad.any()] == []
 
-    engine = PlainEngine(model, OptimizerConfig())
-    for _ in range(400):
-        if train_step(engine, batch, rate=5e-3).loss < 0.004:
+    for loss in train(model, dialogs, [5e-3] * 400):
+        if loss < 0.004:
             break
     save_model(model, tmp_path / "model")
     model = load_model(tmp_path / "model")
-    prompts = [prompt for dialog in dialogs for prompt in model.examples(dialog)]
+    prompts = examples(model, dialogs)
+    if model.config.two_steps:
+        prompts += [prompt._replace(after_call=True) for prompt in prompts]
     if settings.get("objective"):
         found = torch.tensor(rank(model, prompts, [COLOURS] * 3))
         assert found.argmax(1).tolist() == [0, 1, 2]
@@ -80,9 +78,9 @@ def test_a_turn_depends_on_nothing_but_its_past_and_its_context(settings):
     model, (dialog, other, *_) = model_and_dialogs(settings)
 
     def first_logits(*prompts):
-        decoder, slots = model.decoder(len(prompts), 4), range(len(prompts))
-        decoder.start(slots, model.encode(prompts))
-        return decoder.step(slots, [model.vocabulary.memory] * len(prompts))[-1]
+        cache, slots = model.new_cache(len(prompts), 4), range(len(prompts))
+        cache.insert(slots, prefill(model, prompts))
+        return model.decode(cache, slots, [model.special.memory] * len(prompts))[-1]
 
     def changes(dialog, *neighbours):
         return not torch.allclose(first_logits(*neighbours, Prompt(dialog, 1)), before, atol=2e-5)
@@ -107,9 +105,7 @@ def test_aligned_blocks_give_t5_the_answers_words_and_never_run_it():
     before, prefixes = deepcopy(model.t5.state_dict()), []
     model.to_t5.register_forward_hook(lambda module, given, made: prefixes.append(made))
     model.t5.encoder.layers[0].register_forward_hook(lambda *call: pytest.fail("T5 ran"))
-    engine, batch = PlainEngine(model, OptimizerConfig()), model.collate(dialogs)
-    for _ in range(60):
-        train_step(engine, batch, rate=5e-3)
+    list(train(model, dialogs, [5e-3] * 60))
     torch.testing.assert_close(model.t5.state_dict(), before, rtol=0, atol=0)
     tokens = [ids[0] for ids in model.vocabulary.encode(COLOURS).values()]
     means = prefixes[-1].unflatten(0, (3, -1)).mean(1)
@@ -155,7 +151,7 @@ def test_the_dense_loss_is_the_cross_entropy_of_the_ranking_scores(monkeypatch):
         monkeypatch.setattr(f"seesay.models.t5.scoring.{name}", 8)
     calls = []
     model.t5.head.register_forward_hook(lambda *call: calls.append(call))
-    torch.testing.assert_close(model(model.collate([dialog])), -(found[0] + 2 * found[1]) / 3)
+    torch.testing.assert_close(loss_of(model, [dialog]), -(found[0] + 2 * found[1]) / 3)
     assert len(calls) == 1  # or ZeRO-3 would hang on ranks with fewer options
 
 
@@ -170,11 +166,11 @@ def test_attention_maps_follow_the_patches_and_skip_dropped_turns(order):
     mirrored = replace(dialog, features={"patches": rows[[1, 0, 3, 2]]})
     seen, seen_mirrored = (model.explain(Prompt(d, 3)) for d in (dialog, mirrored))
 
-    assert [look.stage for look in seen.looks] == ["history", "utterance"]
-    for look, other in zip(seen.looks, seen_mirrored.looks, strict=True):
-        assert sum(look.weights) == pytest.approx(1) and np.ptp(look.weights) > 0.01
-        assert np.array(look.weights)[[1, 0, 3, 2]] == pytest.approx(other.weights, abs=1e-5)
-    assert model.dropped_turns(Prompt(dialog, 3)) == 1
+    assert [each.stage for each in seen.maps] == ["history", "utterance"]
+    for one, other in zip(seen.maps, seen_mirrored.maps, strict=True):
+        assert sum(one.weights) == pytest.approx(1) and np.ptp(one.weights) > 0.01
+        assert np.array(one.weights)[[1, 0, 3, 2]] == pytest.approx(other.weights, abs=1e-5)
+    assert model.tokenize([Prompt(dialog, 3)])[0].dropped_turns == 1
     assert [weight > 0 for weight in seen.history] == [True, False, True, True]
     assert sum(seen.history) == pytest.approx(1)
 

@@ -9,6 +9,7 @@ from seesay.dialog import Prompt
 from seesay.errors import SeesayError
 from seesay.inference.ranking import rank
 from seesay.models.folder import check_features, load_model, save_model
+from tests.models.helpers import loss_of
 from tests.models.small_crossmod import album_dialogs
 from tests.toy_corpus import ToyCorpus, tiny_raanet
 
@@ -29,7 +30,7 @@ def test_a_saved_model_comes_back_and_replaces_an_older_one(tmp_path, scheme):
     save_model(model, url)
     loaded = load_model(url, "cpu")
     assert not loaded.training and loaded.config == model.config
-    assert loaded(loaded.collate(CORPUS.dialogs)) == model(model.collate(CORPUS.dialogs))
+    assert loss_of(loaded, CORPUS.dialogs) == loss_of(model, CORPUS.dialogs)
     check_features(loaded, CORPUS.features)
 
 

@@ -12,10 +12,14 @@ from seesay.dialog import Album, Dialog, Memory, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.models.folder import load_model, save_model
 from seesay.models.raanet import RaaNetConfig
-from seesay.models.raanet.lstm import PrefixLstm, grow
+from seesay.models.raanet.lstm import Forest, PrefixLstm
 from seesay.models.raanet.vocabulary import END, START, UNKNOWN, Vocabulary
+from seesay.shards import ShardSet
+from seesay.training.start import check_dialogs
 from tests.models import raanet_equations as equations
+from tests.models.helpers import loss_of, prefill
 from tests.toy_corpus import ToyCorpus, tiny_bert, tiny_raanet
+from tests.training.runs import write_shards
 
 CORPUS = ToyCorpus()
 PROMPTS = [Prompt(dialog, t) for dialog in CORPUS.dialogs for t in range(len(dialog.turns))]
@@ -26,40 +30,42 @@ def log_likelihood(model, prompt, answer):
 
 
 @given(st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=5), min_size=1, max_size=9))
-def test_the_prefix_lstm_is_pytorchs_and_reads_each_beginning_once(sentences):
+def test_the_prefix_lstm_is_pytorchs_and_reads_each_prefix_once(sentences):
     torch.manual_seed(0)
     ours, stock, embedding = PrefixLstm(3, 4), nn.LSTM(3, 4), nn.Embedding(3, 3)
     stock.load_state_dict(ours.state_dict())
     expected = torch.stack([stock(embedding(torch.tensor(s)))[0][-1] for s in sentences])
-    forest = grow(sentences)
+    forest = Forest.of(sentences)
     torch.testing.assert_close(ours.read(forest, embedding), expected)
     assert len(forest.words) == len({tuple(s[: n + 1]) for s in sentences for n in range(len(s))})
 
 
 @torch.no_grad()
-def test_decoder_slots_are_independent_and_reusable():
+def test_cache_slots_are_independent_and_reusable():
     model = tiny_raanet(CORPUS)
-    decoder = model.decoder(slots=3, max_tokens=8)
+    cache = model.new_cache(slots=3, max_tokens=8)
     (red,) = equations.tokens_of(model, "red")
-    decoder.start([2, 0], model.encode(PROMPTS[:2]))
-    first = decoder.step([0, 2], [START, START]).log_softmax(-1)
-    decoder.start([0], model.encode(PROMPTS[5:6]))
-    second = decoder.step([2, 0], [red, START]).log_softmax(-1)
+    cache.insert([2, 0], prefill(model, PROMPTS[:2]))
+    first = model.decode(cache, [0, 2], [START, START]).log_softmax(-1)
+    cache.insert([0], prefill(model, PROMPTS[5:6]))
+    second = model.decode(cache, [2, 0], [red, START]).log_softmax(-1)
     expected = log_likelihood(model, PROMPTS[0], "red")
     torch.testing.assert_close(first[1, red] + second[0, END], expected)
     torch.testing.assert_close(second[1, END], log_likelihood(model, PROMPTS[5], ""))
 
 
 @torch.no_grad()
-def test_slots_fork_all_at_once():
+def test_slots_are_reordered_all_at_once():
     model = tiny_raanet(CORPUS)
-    forked, plain = (model.decoder(slots=3, max_tokens=8) for _ in range(2))
-    forked.start([0, 1], model.encode(PROMPTS[:2]))
-    forked.step([0, 1], [3, 4])
-    forked.fork([1, 0, 0], [0, 1, 2])
-    plain.start([0, 1, 2], model.encode([PROMPTS[1], PROMPTS[0], PROMPTS[0]]))
-    plain.step([0, 1, 2], [4, 3, 3])
-    torch.testing.assert_close(forked.step([0, 1, 2], [5, 6, 7]), plain.step([0, 1, 2], [5, 6, 7]))
+    moved, plain = (model.new_cache(slots=3, max_tokens=8) for _ in range(2))
+    moved.insert([0, 1], prefill(model, PROMPTS[:2]))
+    model.decode(moved, [0, 1], [3, 4])
+    moved.reorder([1, 0, 0], [0, 1, 2])
+    plain.insert([0, 1, 2], prefill(model, [PROMPTS[1], PROMPTS[0], PROMPTS[0]]))
+    model.decode(plain, [0, 1, 2], [4, 3, 3])
+    torch.testing.assert_close(
+        model.decode(moved, [0, 1, 2], [5, 6, 7]), model.decode(plain, [0, 1, 2], [5, 6, 7])
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,17 +81,17 @@ def test_a_model_heeds_what_it_reads_and_nothing_else(reads, heeded, words):
         "caption": {"caption": "blue"},
         "history": {"turns": (Turn("what is it", "blue"), turns[1])},
     }
-    before = model.encode([Prompt(dialog, 1)])
-    after = {name: model.encode([Prompt(replace(dialog, **c), 1)]) for name, c in changes.items()}
+    before = prefill(model, [Prompt(dialog, 1)])
+    after = {name: prefill(model, [Prompt(replace(dialog, **c), 1)]) for name, c in changes.items()}
     assert [name for name in after if not torch.allclose(after[name], before)] == heeded.split()
-    assert model.prompt_tokens(Prompt(dialog, 1)) == words
+    assert model.tokenize([Prompt(dialog, 1)])[0].length == words
 
 
 def test_training_cuts_caption_questions_and_answers_to_their_own_lengths():
     def loss(caption, question, answer, **lengths):
         turns = (Turn(question, answer), Turn(question, "red"))
         model = tiny_raanet(CORPUS, **lengths)
-        return model(model.collate([replace(CORPUS.dialogs[0], caption=caption, turns=turns)]))
+        return loss_of(model, [replace(CORPUS.dialogs[0], caption=caption, turns=turns)])
 
     lengths = {"caption_words": 3, "question_words": 2, "answer_words": 1}
     cut = loss("two of it left", "how many ?", "red blue", **lengths)
@@ -96,15 +102,14 @@ def test_training_cuts_caption_questions_and_answers_to_their_own_lengths():
 def test_unanswered_turns_are_not_trained_on():
     model, dialog = tiny_raanet(CORPUS), CORPUS.dialogs[0]
     longer = replace(dialog, turns=(*dialog.turns, Turn("what is it ?")))
-    torch.testing.assert_close(model(model.collate([longer])), model(model.collate([dialog])))
+    torch.testing.assert_close(loss_of(model, [longer]), loss_of(model, [dialog]))
 
 
 def test_no_dropout_means_none_in_the_fusion_either():
     model = tiny_raanet(CORPUS, dropout=0.0).train()
-    batch = model.collate(CORPUS.dialogs)
-    assert model(batch) == model(batch)
+    assert loss_of(model, CORPUS.dialogs) == loss_of(model, CORPUS.dialogs)
     model = tiny_raanet(CORPUS, dropout=1e-9).train()
-    assert model(batch) != model(batch)
+    assert loss_of(model, CORPUS.dialogs) != loss_of(model, CORPUS.dialogs)
 
 
 def test_vocabulary_keeps_frequent_words_and_user_text_stays_text():
@@ -127,17 +132,18 @@ def test_bad_settings_are_named():
         RaaNetConfig(history_attention=False, history_average=False)
 
 
-def test_the_discriminative_decoder_writes_nothing_and_needs_options():
+def test_the_discriminative_decoder_generates_nothing_and_needs_options(tmp_path):
     corpus = ToyCorpus(options=True)
     model = tiny_raanet(corpus, decoder="discriminative")
     assert not model.generates
     with pytest.raises(SeesayError, match=r"model\.decoder=generative"):
-        model.decoder(slots=1, max_tokens=8)
+        model.new_cache(slots=1, max_tokens=8)
     with pytest.raises(SeesayError, match="dialog 0, turn 1 has no options"):
-        model.collate(CORPUS.dialogs)
-    corpus.dialogs[4], corpus.sample = CORPUS.dialogs[4], lambda count: corpus.dialogs[:2]
+        loss_of(model, CORPUS.dialogs)
+    corpus.dialogs[4] = CORPUS.dialogs[4]
+    shards = ShardSet(write_shards(tmp_path, corpus))
     with pytest.raises(SeesayError, match="dialog 4, turn 1 has no options"):
-        tiny_raanet(corpus, decoder="discriminative")  # before the first step, not at its batch
+        check_dialogs(model, shards)  # before the first step, not at its batch
 
 
 def test_albums_are_refused():
@@ -147,7 +153,7 @@ def test_albums_are_refused():
     with pytest.raises(SeesayError, match=r"album.*crossmod"):
         tiny_raanet(corpus)
     with pytest.raises(SeesayError, match=r"album.*crossmod"):
-        tiny_raanet(CORPUS).encode([Prompt(corpus.dialogs[0], 0)])
+        prefill(tiny_raanet(CORPUS), [Prompt(corpus.dialogs[0], 0)])
 
 
 GLOVE = b"the 9 9 9\nRed 8 8 8\nred 0.01 -0.02 3e-2\n? ? ? 7 7 7\nBlue .04 0 -.01\n"
@@ -198,7 +204,7 @@ def test_bert_lies_in_the_model_folder_and_takes_any_text_as_text(tmp_path):
     shutil.rmtree(tmp_path / "bert")
     loaded = load_model(tmp_path / "model", "cpu")
     prompt = Prompt(replace(CORPUS.dialogs[1], caption="colour " * 40), 1)  # more than BERT takes
-    torch.testing.assert_close(loaded.encode([prompt]), model.encode([prompt]))
+    torch.testing.assert_close(prefill(loaded, [prompt]), prefill(model, [prompt]))
     bert = loaded.encoder.bert
     tokens = bert.pack([Vocabulary.split("red [SEP] blue")])[0][0]
     assert tokens.count(bert.tokenizer.token_to_id("[SEP]")) == 1

@@ -11,8 +11,9 @@ from benchmarks.harness import Options
 from seesay.models.folder import save_model
 from seesay.shards import ShardSet
 from seesay.training.job import read_job
+from seesay.training.objectives import objective_for
 from seesay.training.start import first_model
-from seesay.training.step import PlainEngine, train_step
+from tests.models.helpers import train
 from tests.toy_corpus import ToyCorpus, tiny_bert
 from tests.training.pool import pool
 from tests.training.runs import assert_matches_plain_pytorch, metrics, plain_run, write_shards
@@ -55,9 +56,8 @@ def test_a_recipe_learns(name, small, tmp_path):
         job = read_job(
             CHECKOUT / "jobs" / f"raanet-{name}.yaml", [*small, f"start_from={tmp_path}"]
         )
-    model = first_model(job, shards)
-    engine, batch = PlainEngine(model, job.optimizer), model.collate(list(shards))
-    losses = [train_step(engine, batch, job.optimizer.rate(n, 4)).loss for n in range(1, 5)]
+    rates = [job.optimizer.rate(step, 4) for step in range(1, 5)]
+    losses = list(train(first_model(job, shards), list(shards), rates, job.optimizer))
     assert losses[-1] < losses[0]
 
 
@@ -88,8 +88,8 @@ def test_variants_learn_the_same_under_zero_3(variant, small, ranks, tmp_path):
 def test_the_benchmarks_peer_learns_the_same(decoder):
     ours, peer, dialogs = raanet_by_round.twins(Options(torch.device("cpu"), tiny=True), decoder, 2)
     results = []
-    for model in (ours.eval(), peer.eval()):
-        batch = model.collate(dialogs)
-        loss = model(batch) / batch.targets
+    for side, model in (objective_for(ours.eval()), ours), (peer.eval(), peer):
+        batch = side.collate(dialogs)
+        loss = side(batch) / batch.targets
         results.append((loss, torch.autograd.grad(loss, model.embedding.weight)))
     torch.testing.assert_close(*results)

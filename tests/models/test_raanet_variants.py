@@ -8,9 +8,9 @@ import torch
 from seesay.dialog import Prompt, Turn
 from seesay.inference.ranking import rank
 from seesay.models.folder import load_model, save_model
-from seesay.training.optimizer import OptimizerConfig
-from seesay.training.step import PlainEngine, train_step
+from seesay.training.objectives import objective_for
 from tests.models import raanet_equations as equations
+from tests.models.helpers import examples, loss_of, train
 from tests.toy_corpus import ToyCorpus, tiny_bert, tiny_raanet
 
 CORPUS = ToyCorpus(4, options=True)
@@ -67,8 +67,8 @@ def scores_of(model, prompts):
 
 
 def test_loss_and_gradients_are_those_of_the_equations_and_every_weight_learns(model):
-    batch = model.collate(CORPUS.dialogs[1:3])
-    loss = model.train()(batch)
+    objective = objective_for(model).train()
+    loss = objective(batch := objective.collate(CORPUS.dialogs[1:3]))
     rounds = [equations.loss(model, d, t) for d, t, _ in PROMPTS if d in CORPUS.dialogs[1:3]]
     expected, targets = map(sum, zip(*rounds, strict=True))
     torch.testing.assert_close(loss, expected)
@@ -98,12 +98,12 @@ def test_explanations_are_the_equations_weights(model):
     dialog, expected = CORPUS.dialogs[2], {}
     equations.joint_embedding(model, dialog, 2, expected)
     explanation = model.explain(Prompt(dialog, 2))
-    found = {look.stage: torch.tensor(look.weights) for look in explanation.looks}
+    found = {each.stage: torch.tensor(each.weights) for each in explanation.maps}
     if explanation.history:
         found["history"] = torch.tensor(explanation.history)
     torch.testing.assert_close(found, expected)
-    for look in explanation.looks:
-        assert look.feature == ("patches" if look.stage.startswith("local") else "grid")
+    for each in explanation.maps:
+        assert each.feature == ("patches" if each.stage.startswith("local") else "grid")
 
 
 def test_a_turn_ignores_its_answer_later_turns_and_batch_neighbours(model):
@@ -119,9 +119,7 @@ def test_a_turn_ignores_its_answer_later_turns_and_batch_neighbours(model):
 def test_it_overfits_a_few_dialogs(settings):
     model = tiny_raanet(CORPUS, width=32, **settings)
     dialogs = CORPUS.dialogs[:3]
-    prompts = [prompt for dialog in dialogs for prompt in model.examples(dialog)]
-    engine, batch = PlainEngine(model, OptimizerConfig()), model.collate(dialogs)
-    losses = [train_step(engine, batch, rate=0.01).loss for _ in range(60)]
+    prompts, losses = examples(model, dialogs), list(train(model, dialogs, [0.01] * 60))
     least = 0.637 if model.config.objective == "relevance" else 0  # the entropy of 2/3 and 1/3
     assert losses[0] > least + 0.3 and losses[-1] < least + 0.1
     for prompt, scores in zip(prompts, scores_of(model.eval(), prompts), strict=True):
@@ -141,10 +139,9 @@ def test_it_comes_back_from_its_folder(model, tmp_path):
 
 
 def test_it_runs_in_bf16(model):
-    batch = model.collate(CORPUS.dialogs)
-    expected, found = model(batch), model.bfloat16()(batch)
+    expected, found = loss_of(model, CORPUS.dialogs), loss_of(model.bfloat16(), CORPUS.dialogs)
     torch.testing.assert_close(found, expected, rtol=0.03, atol=0)  # in fp32, too
     found.backward()
     assert all(weight.grad.isfinite().all() for weight in trained(model).values())
     explanation = model.explain(PROMPTS[4])
-    assert all(sum(look.weights) == pytest.approx(1, abs=1e-6) for look in explanation.looks)
+    assert all(sum(each.weights) == pytest.approx(1, abs=1e-6) for each in explanation.maps)

@@ -12,13 +12,13 @@ from seesay.dialog import Dialog, Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.inference.generation import generate
 from seesay.inference.ranking import rank
-from seesay.models.crossmod import CrossMod
+from seesay.models.crossmod import FlanT5
 from seesay.models.folder import load_model, save_model
-from seesay.models.raanet.vocabulary import END, Vocabulary
+from seesay.models.raanet.vocabulary import Vocabulary
 from seesay.shards import ShardSet
-from seesay.training.optimizer import OptimizerConfig
-from seesay.training.step import PlainEngine, train_step
-from seesay.training.texts import fit_to_lengths
+from seesay.training.objectives import objective_for
+from seesay.training.start import check_dialogs
+from tests.models.helpers import examples, train
 from tests.toy_corpus import ToyCorpus, tiny_bert, tiny_raanet
 from tests.training.runs import write_shards
 
@@ -54,9 +54,15 @@ def create(kind, tiny_t5):
         if kind == "raanet":
             return tiny_raanet(corpus, **settings)
         config = replace(TINY_BLOCKS, t5=tiny_t5, feature="grid", **settings)
-        return CrossMod.create(config, corpus).eval()
+        return FlanT5.create(config, corpus).eval()
 
     return create
+
+
+def targets(model, dialogs):
+    """The tokens that the model is trained to write."""
+    candidates = model.collate(examples(model, dialogs)).candidates
+    return (candidates.targets[1] if isinstance(model, FlanT5) else candidates.outputs).tolist()
 
 
 def scores(model, question, options, caption=""):
@@ -78,7 +84,7 @@ def test_a_text_past_the_limit_is_refused_with_the_limit(create, tmp_path):
         with pytest.raises(SeesayError, match="2,049 tokens, and the limit is 2,048"):
             scores(model, question, [option])
     with pytest.raises(SeesayError, match=r"dialog 0: .*the limit is 2,048"):
-        fit_to_lengths(model, ShardSet(write_shards(tmp_path, corpus_of(Turn("?", long)))))
+        check_dialogs(model, ShardSet(write_shards(tmp_path, corpus_of(Turn("?", long)))))
 
 
 def test_a_long_answer_is_learnt_whole_or_without_an_end(create, kind, tmp_path, capsys):
@@ -86,11 +92,9 @@ def test_a_long_answer_is_learnt_whole_or_without_an_end(create, kind, tmp_path,
     shards = ShardSet(write_shards(tmp_path / "shards", corpus))
 
     def learnt(model):
-        fit_to_lengths(model, shards)
-        batch = model.collate(corpus.dialogs)
-        if kind == "raanet":
-            return batch.targets, batch.candidates.outputs.tolist().count(END)
-        return batch.targets, batch.labels.tolist().count(model.vocabulary.end)
+        check_dialogs(model, shards)
+        batch = objective_for(model).collate(corpus.dialogs)
+        return batch.targets, targets(model, corpus.dialogs).count(model.end_token)
 
     assert learnt(create(corpus, **CAPS[kind])) == (20 + 2, 1)
     assert "cut 1 answer(s) at 20 tokens" in capsys.readouterr().err
@@ -110,14 +114,12 @@ def test_a_model_writes_as_long_an_answer_as_it_has_learnt():
     assert len(turn.answer.split()) == 421
 
 
-def test_every_script_comes_back_as_it_was_trained(create, kind, tmp_path):
+def test_every_script_comes_back_as_it_was_trained(create, tmp_path):
     corpus = corpus_of(*(Turn("what?", answer) for answer in ANSWERS))
     save_model(create(corpus), tmp_path / "model")
     model = load_model(tmp_path / "model", "cpu")
     for dialog, answer in zip(corpus.dialogs, ANSWERS, strict=True):
-        batch = model.collate([dialog])
-        tokens = batch.candidates.outputs if kind == "raanet" else batch.labels
-        assert model.read(Prompt(dialog, 0), tokens.tolist()[:-1]).answer == answer
+        assert model.detokenize(Prompt(dialog, 0), targets(model, [dialog])[:-1]).answer == answer
         assert model.unknown_words(answer) == []
 
 
@@ -149,9 +151,7 @@ def test_bert_learns_the_words_that_it_lacks_and_reads_past_its_window(tmp_path)
     for number, dialog in enumerate(corpus.dialogs):  # only the question differs
         corpus.dialogs[number] = replace(corpus.dialogs[0], turns=dialog.turns)
     model = tiny_raanet(corpus, bert=tiny_bert(tmp_path / "bert"), dropout=0, width=32)
-    engine, batch = PlainEngine(model, OptimizerConfig()), model.collate(corpus.dialogs)
-    for _ in range(200):
-        train_step(engine, batch, 0.01)
+    list(train(model, corpus.dialogs, [0.01] * 200))
     save_model(model, tmp_path / "model")
     model = load_model(tmp_path / "model", "cpu")
     turns = generate(model, [Prompt(dialog, 0) for dialog in corpus.dialogs])
@@ -163,7 +163,7 @@ def test_bert_learns_the_words_that_it_lacks_and_reads_past_its_window(tmp_path)
 
 def test_training_runs_the_frozen_bert_on_a_sentence_once(tmp_path):
     model = tiny_raanet(corpus := ToyCorpus(), bert=tiny_bert(tmp_path / "bert"))
-    batch, rows = model.collate(corpus.dialogs), []
+    batch, rows = model.collate(examples(model, corpus.dialogs)), []
     with torch.no_grad():
         expected = model(batch)
     model.encoder.bert.network.register_forward_hook(

@@ -22,9 +22,9 @@ class FeatureFile(ABC):
 
     def __init__(self, path: Path, ids: Iterable[tuple[str, int]]) -> None:
         self.path = path
-        self._places: dict[str, list[int]] = {}
-        for image_id, place in ids:
-            self._places.setdefault(_plain(image_id), []).append(place)
+        self._positions: dict[str, list[int]] = {}
+        for image_id, position in ids:
+            self._positions.setdefault(_plain(image_id), []).append(position)
 
     @property
     def spec(self) -> FeatureSpec:
@@ -32,9 +32,9 @@ class FeatureFile(ABC):
         return FeatureSpec(self.width, self.grid, {"name": "imported"})
 
     def rows(self, picture: str) -> np.ndarray:
-        places = self._find(picture)
+        positions = self._find(picture)
         try:
-            rows, *repeats = map(self._read, places)
+            rows, *repeats = map(self._read, positions)
             if not all(np.array_equal(rows, repeat) for repeat in repeats):
                 raise ValueError("its id is there twice, with different features")
             if not (np.abs(rows) <= np.finfo(np.float16).max).all():
@@ -50,13 +50,13 @@ class FeatureFile(ABC):
     def _find(self, picture: str) -> list[int]:
         stem = PurePosixPath(picture).stem
         ids = (picture, stem, *re.findall(r"(?<=_)\d{12}$", stem))
-        places = next(filter(None, (self._places.get(_plain(i)) for i in ids)), None)
-        if places is None:
+        positions = next(filter(None, (self._positions.get(_plain(i)) for i in ids)), None)
+        if positions is None:
             raise SeesayError(f"{self.path} has no features for image {picture}")
-        return places
+        return positions
 
     @abstractmethod
-    def _read(self, place: int) -> np.ndarray:
+    def _read(self, position: int) -> np.ndarray:
         """[rows, width]"""
 
 
@@ -78,8 +78,8 @@ class Hdf5File(FeatureFile):
         names = [i.decode() if isinstance(i, bytes) else str(int(i)) for i in ids[:].ravel()]
         super().__init__(path, zip(names, range(count), strict=True))
 
-    def _read(self, place: int) -> np.ndarray:
-        rows = self._features[place]
+    def _read(self, position: int) -> np.ndarray:
+        rows = self._features[position]
         return (np.moveaxis(rows, 0, -1) if self._channels_first else rows).reshape(-1, self.width)
 
 
@@ -109,8 +109,8 @@ class TsvFile(FeatureFile):
             raise SeesayError(f"{self.path}, the boxes of image {picture}: {error}") from error
         return (pixels / (2 * [float(width), float(height)])).clip(0, 1)
 
-    def _read(self, place: int) -> np.ndarray:
-        rows = self._parse(place)
+    def _read(self, position: int) -> np.ndarray:
+        rows = self._parse(position)
         if rows.shape[1] != self.width:
             raise ValueError(f"its features are {rows.shape[1]} wide, not {self.width}")
         return rows

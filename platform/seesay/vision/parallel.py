@@ -36,13 +36,13 @@ def extract_all(
             features = extractor(batch)
             left_s = (time.monotonic() - started) * (len(names) / size - done)
             yield from features
-            if ray is None and done == TIMED_BATCHES and left_s > WORTH_RAY_S and _has_room():
+            if ray is None and done == TIMED_BATCHES and left_s > WORTH_RAY_S and _ray_can_help():
                 break
     if first := next(batches, None):
         yield from _on_ray(extractor.specs, chain([first], batches))
 
 
-def _has_room() -> bool:
+def _ray_can_help() -> bool:
     """Whether Ray could use more than this process does."""
     if os.environ.get("RAY_ADDRESS"):
         return True

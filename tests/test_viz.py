@@ -7,9 +7,9 @@ from matplotlib.backends.backend_agg import RendererAgg
 from PIL import Image
 
 from seesay.dialog import Album, Dialog, Memory, Prompt, Result, Turn
-from seesay.models.interface import Explanation, Look
-from seesay.pictures import draw_explanation
+from seesay.models.interface import AttentionMap, Explanation
 from seesay.vision.extractor import grid_boxes
+from seesay.viz.figure import draw_explanation
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")  # such as of a missing glyph
 
@@ -69,9 +69,9 @@ def heat(share):
     ],
 )
 def test_heat_lies_on_the_box_of_its_row(written, size, boxes, weights, hottest):
-    explanation = Explanation([Look("first", "rows", weights)])
+    explanation = Explanation([AttentionMap("first", "rows", weights)])
     picture, where = Image.new("L", size, GREY), {"rows": np.array(boxes)}
-    figure = draw_explanation(explanation, prompt_after([]), "so", picture, where)
+    figure = draw_explanation(explanation, prompt_after([]), "so", [picture], where)
     left, top, right, bottom = extent(figure, heat(0), heat(1))
     shares = (extent(figure, heat(1)) - [left, top] * 2) / ([right - left, bottom - top] * 2)
     np.testing.assert_allclose(shares, hottest, atol=0.03)
@@ -81,14 +81,15 @@ def test_heat_lies_on_the_box_of_its_row(written, size, boxes, weights, hottest)
 
 @pytest.mark.parametrize("picture", [None, Image.new("RGB", (9, 9)), Image.new("RGB", (30, 9))])
 def test_every_stage_has_a_panel_even_with_no_boxes(written, picture):
-    looks = [
-        Look(f"{view} {stage}-attention", view, [0.1, 0.2, 0.3, 0.4])
+    maps = [
+        AttentionMap(f"{view} {stage}-attention", view, [0.1, 0.2, 0.3, 0.4])
         for stage in ("self", "cross")
         for view in ("local", "global")
     ]
     boxes = {"global": grid_boxes(2, 2)}
-    figure = draw_explanation(Explanation(looks), prompt_after([]), "so", picture, boxes)
-    assert {look.stage for look in looks} <= set(texts(written))
+    pictures = [picture] if picture else []
+    figure = draw_explanation(Explanation(maps), prompt_after([]), "so", pictures, boxes)
+    assert {each.stage for each in maps} <= set(texts(written))
     assert_readable(written, figure)
 
 
@@ -97,7 +98,7 @@ def test_a_long_history_shows_its_heaviest_turns_and_the_rest_as_one_share(writt
     weights = [0.01] * 51
     weights[0], weights[37] = 0.11, 0.4
     prompt = prompt_after(turns, caption="a kite")
-    figure = draw_explanation(Explanation(history=weights), prompt, "so", None, {})
+    figure = draw_explanation(Explanation(history=weights), prompt, "so", [], {})
     lines = texts(written)
     assert lines[lines.index("turn 37") :][:4] == ["turn 37", "question 37", "answer 37", "40%"]
     assert lines[lines.index("caption") :][:3] == ["caption", "a kite", "11%"]
@@ -120,12 +121,12 @@ def test_any_text_keeps_to_its_place(written, text):
     album = Album("", (Memory(1, None, text, {"place": text}, (text,), (text,)), Memory(2)))
     prompt = prompt_after([Turn(text, text)] * 2, text, caption=text, album=album)
     explanation = Explanation([], [0.2, 0.3, 0.5], {"utterance": {1: 0.5, 2: 0.5}})
-    assert_readable(written, draw_explanation(explanation, prompt, text, None, {}))
+    assert_readable(written, draw_explanation(explanation, prompt, text, [], {}))
 
 
 def test_text_stays_text_whatever_the_users_matplotlib_settings(written):
     question, answer = r"is $\frac{a$ <b>%s</b> Zoë's, or Ивана?", "a\U0010fffdb"
-    arguments = Explanation(), prompt_after([], question), answer, None, {}
+    arguments = Explanation(), prompt_after([], question), answer, [], {}
     plain = draw_explanation(*arguments)
     assert texts(written) == ["Q", question, "A", "a[U+10FFFD]b"]
     with rc_context({"text.usetex": True, "text.color": "white", "figure.facecolor": "black"}):
@@ -138,17 +139,18 @@ def test_of_a_thousand_memories_the_heaviest_are_shown_with_their_own_photos(wri
     weights = {m.id: 0.0 for m in memories} | {4400: 0.25, 4300: 0.15}  # these have no photo
     weights |= {memory: weight for memory, (weight, _) in heavy.items()}
     photos = {5000: b"never decoded"} | {n: Image.new("RGB", (9, 30), heavy[n][1]) for n in heavy}
+    in_order = [photos.get(memory.id) for memory in memories]
     prompt = prompt_after([], album=Album("", tuple(memories)))
     prompt = prompt.following(None, Result("SEARCH_FOUND", (4500,)))
     explanation = Explanation(memories={"utterance": weights})
-    figure = draw_explanation(explanation, prompt, "so", None, {}, photos)
-    lines, places = texts(written), dict(written)
+    figure = draw_explanation(explanation, prompt, "so", in_order, {})
+    lines, boxes = texts(written), dict(written)
     for memory, (weight, _) in heavy.items():
         assert lines[lines.index(f"#{memory}") :][1:3] == [
             f"{weight:.0%}",
             f"person {5000 - memory}",
         ]
         left, _, right, _ = extent(figure, photos[memory].getpixel((0, 0)))
-        assert places[f"{weight:.0%}"][0] < left < right < places[f"#{memory}"][2]
+        assert boxes[f"{weight:.0%}"][0] < left < right < boxes[f"#{memory}"][2]
     assert "found by the call: #4500" in lines
     assert_readable(written, figure)
