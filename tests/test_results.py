@@ -11,8 +11,8 @@ from seesay.dialog import Dialog, Turn
 from seesay.models.t5.pretrained import convert, download
 from seesay.models.t5.vocabulary import Vocabulary
 from seesay.prepare import prepare
-from seesay.tasks.metrics import Predictions
 from seesay.shards import ShardSet
+from seesay.tasks.metrics import Predictions
 from seesay_cli.main import main
 from tests.manual import CHECKOUT
 

@@ -5,18 +5,23 @@ import os
 import tempfile
 import traceback
 from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
 from contextlib import ExitStack, contextmanager, nullcontext
 from datetime import timedelta
+from functools import partialmethod
+from socketserver import BaseServer
 from unittest.mock import patch
 
+import pytest
 import torch
 from torch import distributed
 
-from seesay import products
+from seesay import linear
 from seesay.cluster import Placement
 from seesay.errors import SeesayError
 from seesay.training import driver
-from seesay.training.ranks import Lost
+from seesay.training.control import Control
+from seesay.training.ray_train import Lost, Preempted, RestartPolicy, announcement
 
 
 class Fate:
@@ -34,11 +39,6 @@ class Fate:
         )
 
 
-class PlainBoard(dict):
-    def news(self):
-        return dict(self)
-
-
 def join(store, rank, ranks):
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK="0")
     os.environ.update(DS_ACCELERATOR="cpu", GLOO_SOCKET_IFNAME="lo")
@@ -52,15 +52,19 @@ def join(store, rank, ranks):
 def work(output, start, fate, least_work):
     from seesay.training.loop import Loop
 
-    products.LEAST_WORK, news = least_work, {}
+    linear.LEAST_WORK, metrics = least_work, {}
     try:
-        Loop(output, start, torch.device("cpu"), news.update).run(fate)
+        finished = Loop(output, start, torch.device("cpu")).run(
+            fate, lambda latest: bool(metrics.update(latest))
+        )
     except (Lost, SeesayError):
         raise
     except Exception:
         traceback.print_exc()
         os._exit(1)  # or the other ranks would wait for this one
-    return news
+    if not finished:
+        raise Preempted
+    return metrics
 
 
 class Pool:
@@ -68,23 +72,40 @@ class Pool:
         self.stack, self.groups = stack, {}
         self.folder = stack.enter_context(tempfile.TemporaryDirectory())
 
-    def train(self, job, stops=(), crashes=()):
+    def train(self, job, stops=(), crashes=(), before_restart=lambda: None):
         """`driver.train`. One rank is told to stop at each of `stops`; each crash comes once."""
         crashes = list(crashes)
 
-        def run_workers(output, start, placement, board):
-            fate = Fate(start.step, stops, crashes[:1])
-            task = work, output, start, fate, products.LEAST_WORK
-            ranks = [rank.submit(*task) for rank in self.group(placement.workers)]
-            if any(isinstance(error, Lost) for error in [rank.exception() for rank in ranks]):
-                crashes.pop(0)
-            board.update(ranks[0].result())
+        def fit(output, placement, control):
+            """As Ray Train's controller: new workers, until they finish or the policy raises."""
+            policy = RestartPolicy(output.job.output, job.max_restarts, control)
+            while True:
+                control.begin_attempt()
+                start = output.latest()
+                control.say(announcement(output, placement, start.step))
+                task = work, output, start, Fate(start.step, stops, crashes[:1]), linear.LEAST_WORK
+                ranks = [rank.submit(*task) for rank in self.group(placement.workers)]
+                errors = {n: error for n, rank in enumerate(ranks) if (error := rank.exception())}
+                if not errors:
+                    return policy.after_report(None, [rank.result() for rank in ranks], None)
+                if any(isinstance(error, BrokenProcessPool) for error in errors.values()):
+                    del self.groups[placement.workers]  # so that only this test fails
+                    pytest.fail("a rank met an error: see its traceback")
+                if isinstance(errors[0], Lost):
+                    crashes.pop(0)
+                policy.after_exception(None, errors)
+                before_restart()
 
         def place(workers, device):
             return Placement(workers or 1, False, 1)
 
-        fakes = {"connect": nullcontext, "Board": PlainBoard}
-        with patch.multiple(driver, run_workers=run_workers, place=place, **fakes):
+        fakes = {"connect": nullcontext, "control_channel": lambda: nullcontext(Control())}
+        # Or each run would wait half a second for its metrics server to stop.
+        prompt = partialmethod(BaseServer.serve_forever, poll_interval=0.01)
+        with (
+            patch.multiple(driver, fit=fit, place=place, **fakes),
+            patch.object(BaseServer, "serve_forever", prompt),
+        ):
             return driver.train(job)
 
     def group(self, ranks):

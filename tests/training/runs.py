@@ -12,6 +12,7 @@ from seesay.models.folder import MODELS
 from seesay.shards import ShardSet, ShardWriter
 from seesay.shards.format import Manifest
 from seesay.storage import Folder
+from seesay.training.objectives import objective_for
 from seesay.training.optimizer import make_optimizer, set_rate
 
 
@@ -29,10 +30,11 @@ def plain_run(job):
     shards = ShardSet(job.data)
     torch.manual_seed(job.seed)
     model = MODELS[job.model_name].create(job.model, shards).train()
+    objective = objective_for(model)
     optimizer, losses = make_optimizer(model, job.optimizer), []
     for step in range(job.steps):
-        batch = model.collate(shards.batch(step, job.batch_size, job.seed))
-        loss = model(batch) / batch.targets
+        batch = objective.collate(shards.batch(step, job.batch_size, job.seed))
+        loss = objective(batch) / batch.targets
         optimizer.zero_grad()
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), job.optimizer.clip_norm)

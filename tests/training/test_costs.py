@@ -20,6 +20,7 @@ class Stack(nn.Sequential):
     """Two layers, each of two square matrices."""
 
     device = torch.device("cpu")
+    model = property(lambda self: self)  # it is its own objective
 
     def __init__(self):
         linears = [nn.Linear(WIDTH, WIDTH, bias=False) for _ in range(4)]
@@ -28,7 +29,7 @@ class Stack(nn.Sequential):
     def forward(self, batch):
         return super().forward(torch.ones(batch.tokens, WIDTH, requires_grad=True)).sum()
 
-    def layers(self):
+    def checkpointed_layers(self):
         return self.children()
 
 

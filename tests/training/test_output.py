@@ -11,13 +11,7 @@ from seesay.errors import SeesayError
 from seesay.models.folder import load_model
 from seesay.training.job import read_job
 from tests.toy_corpus import ToyCorpus
-from tests.training.runs import (
-    assert_same_run,
-    checkpoints,
-    interrupt,
-    metrics,
-    write_shards,
-)
+from tests.training.runs import assert_same_run, checkpoints, interrupt, metrics, write_shards
 
 FORMAT_1 = Path(__file__).parent / "format-1"  # never write it again: it stands for users' runs
 

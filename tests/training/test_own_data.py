@@ -10,10 +10,11 @@ import seesay
 from seesay.errors import SeesayError
 from seesay.evaluation import evaluate
 from seesay.shards import ShardSet
+from seesay.tasks.metrics import Metrics
 from seesay.training.data import resolved
 from seesay.training.job import Validation, read_job
 from seesay.training.output import Best
-from seesay.training.validation import updated
+from seesay.training.validation import Validator
 from tests.data.helpers import noise
 from tests.toy_corpus import tiny_bert
 from tests.training.runs import assert_same_run, metrics, weights
@@ -137,9 +138,10 @@ def test_a_wrong_key_is_named(recipe, override, message):
 
 @pytest.mark.parametrize(("keep", "steps"), [("best", [1, 1, 1, 4]), ("latest", [1, 2, 2, 4])])
 def test_the_latest_is_kept_unless_it_is_clearly_worse_than_the_best(keep, steps):
-    best, kept = None, []
+    validator, best, kept = object.__new__(Validator), None, []  # with no model to score
+    validator.settings, validator.metrics = Validation(metric="accuracy", keep=keep), Metrics
     for step, value in enumerate([0.50, 0.46, 0.42, 0.51], 1):
-        rule = Validation(metric="accuracy", keep=keep)
-        best = updated(best, step, {"accuracy": value}, [value - 0.05, value + 0.05], rule)
+        validator.scores = lambda v=value: ({"accuracy": v}, [v - 0.05, v + 0.05])
+        _, best = validator.validate(step, best)
         kept.append(best.step)
     assert kept == steps and best == Best(4, 0.51)

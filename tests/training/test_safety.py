@@ -4,7 +4,6 @@ import json
 import shutil
 import tempfile
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 from unittest.mock import patch
 
@@ -14,15 +13,18 @@ from fsspec.implementations.memory import MemoryFileSystem
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
+from seesay.dialog import Turn
 from seesay.errors import SeesayError
 from seesay.evaluation import evaluate
 from seesay.models.folder import load_model, save_model
 from seesay.monitoring import write_prometheus_config
 from seesay.shards import ShardSet
-from seesay.training import driver, step
+from seesay.storage import Folder
+from seesay.training import step
 from seesay.training.job import read_job
-from seesay.training.journal import Journal
 from seesay.training.lease import Lease
+from seesay.training.logger import Logger
+from seesay.training.objectives import objective_for
 from seesay.training.output import Output
 from seesay_cli.main import main
 from tests.data.helpers import noise, photo_dialogs
@@ -198,30 +200,28 @@ def test_a_run_does_not_start_over_when_every_checkpoint_is_damaged(run):
         run()
 
 
-def test_a_lost_best_checkpoint_is_found_before_training(run, held_out):
-    validation = f"validation={{data: {held_out}, every: 1}}"
-    output = run(validation, "steps=40", "optimizer.learning_rate=0.1")
+def test_a_lost_best_checkpoint_is_found_before_training(run, tmp_path):
+    corpus, unlearnable = ToyCorpus(count=2), (Turn("what ?", "words never taught to any model"),)
+    corpus.dialogs = [replace(dialog, turns=unlearnable) for dialog in corpus.dialogs]
+    validation = f"validation={{data: {write_shards(tmp_path / 'odd', corpus)}, every: 1}}"
+    output = run(validation, "steps=12")
     best = json.loads((output / "model/training.json").read_text())["step"]
-    assert best == checkpoints(output)[0] < 36
+    assert best == checkpoints(output)[0] < 9
     shutil.rmtree(output / f"checkpoints/step-{best:09d}")
     with pytest.raises(SeesayError, match="best model, and is lost"):
-        run(validation, "steps=50", "optimizer.learning_rate=0.1")
-    assert len(metrics(output)) == 40
+        run(validation, "steps=15")
+    assert len(metrics(output)) == 12
 
 
 def test_data_that_is_swapped_in_mid_run_stops_it(run, job_file, tmp_path):
     data = shutil.copytree(read_job(job_file).data, tmp_path / "data")
-    announce, starts = driver._Supervisor._announce, count()
 
-    def swap_at_the_restart(*arguments):
-        if next(starts):
-            shutil.rmtree(data)
-            write_shards(data, ToyCorpus(9))
-        announce(*arguments)
+    def swap():
+        shutil.rmtree(data)
+        write_shards(data, ToyCorpus(9))
 
-    swapping = patch.object(driver._Supervisor, "_announce", swap_at_the_restart)
-    with swapping, pytest.raises(SeesayError, match="other dialogs than when the run began"):
-        run(f"data={data}", crashes=[5])
+    with pytest.raises(SeesayError, match="other dialogs than when the run began"):
+        run(f"data={data}", crashes=[5], before_restart=swap)
     assert not (tmp_path / "run/model").exists()
 
 
@@ -243,11 +243,11 @@ def test_records_survive_a_store_that_cannot_append(job_file):
     job, opened = read_job(job_file, ["output=memory://runs/appending"]), MemoryFileSystem._open
     with patch.object(MemoryFileSystem, "_open", open_), (lease := Lease(job.output)).held():
         for first, last in (0, 3), (2, 5):
-            with (journal := Journal(Output(job, lease), lambda news: None)).after(first):
+            with (logger := Logger(Output(job, lease))).after(first):
                 for number in range(first + 1, last + 1):
-                    journal.add({"step": number})
-                    journal.flush()
-    lines = lease.fs.cat_file("/runs/appending/metrics.jsonl").splitlines()
+                    logger.add({"step": number})
+                    logger.flush()
+    lines = Folder(job.output).read("metrics.jsonl").splitlines()
     assert [json.loads(line)["step"] for line in lines] == [1, 2, 3, 4, 5]
 
 
@@ -264,7 +264,8 @@ def test_checkpointed_layers_replay_their_dropout_on_a_gpu(device, monkeypatch):
         if checkpointed:
             step.checkpoint_activations(model)
         torch.manual_seed(1)
-        model(model.collate(corpus.dialogs).to(device)).backward()
+        objective = objective_for(model)
+        objective(objective.collate(corpus.dialogs).to(device)).backward()
         return [parameter.grad for parameter in model.parameters()]
 
     checkpoint = step.checkpoint

@@ -5,6 +5,7 @@ from seesay.errors import SeesayError
 from seesay.models.folder import save_model
 from seesay.shards import ShardSet
 from seesay.training.job import read_job
+from seesay.training.objectives import objective_for
 from seesay.training.start import first_model, learnable
 from tests.toy_corpus import ToyCorpus
 
@@ -44,8 +45,8 @@ def test_a_model_that_does_not_fit_the_job_is_refused(start, override, message):
         start(override)
 
 
-def test_the_model_says_which_dialogs_teach_it(start, job_file):
+def test_the_objective_says_which_dialogs_teach_it(start, job_file):
     shards = ShardSet(read_job(job_file).data)
-    assert list(learnable(shards, start())) == [1, 2, 4, 5, 6, 8, 9, 10]
+    assert list(learnable(shards, objective_for(start()))) == [1, 2, 4, 5, 6, 8, 9, 10]
     with pytest.raises(SeesayError, match="holds no dense annotation"):
-        next(learnable(shards, start("model.objective=relevance")))
+        next(learnable(shards, objective_for(start("model.objective=relevance"))))

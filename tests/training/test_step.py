@@ -4,9 +4,11 @@ import sys
 import pytest
 import torch
 
+from benchmarks.plain import PlainStrategy
 from seesay.errors import SeesayError
+from seesay.training.objectives import objective_for
 from seesay.training.optimizer import OptimizerConfig, make_optimizer, set_rate
-from seesay.training.step import Part, PlainEngine, accumulated_step, train_step
+from seesay.training.step import MicroBatch, train_step
 from tests.toy_corpus import ToyCorpus, tiny_raanet
 
 CORPUS = ToyCorpus()
@@ -41,17 +43,18 @@ def test_the_longest_matching_name_sets_a_parameters_rate():
 
 
 def test_steps_overfit_a_few_dialogs():
-    model = tiny_raanet(CORPUS, width=32, dropout=0.0)
-    engine, batch = PlainEngine(model, OptimizerConfig()), model.collate(CORPUS.dialogs)
-    losses = [train_step(engine, batch, rate=0.01).loss for _ in range(100)]
+    objective = objective_for(tiny_raanet(CORPUS, width=32, dropout=0.0))
+    strategy, batch = PlainStrategy(objective, OptimizerConfig()), objective.collate(CORPUS.dialogs)
+    losses = [train_step(strategy, [MicroBatch(batch)], rate=0.01).loss for _ in range(100)]
     assert losses[0] > 2 and losses[-1] < 0.05
 
 
-def test_a_stand_in_batch_teaches_nothing():
+def test_a_dummy_batch_teaches_nothing():
     model = tiny_raanet(CORPUS)
     before = {name: value.clone() for name, value in model.state_dict().items()}
-    engine = PlainEngine(model, OptimizerConfig())
-    assert accumulated_step(engine, [Part(model.collate(CORPUS.dialogs), 0)], 1.0) == (0, 0, 0)
+    objective = objective_for(model)
+    dummy = MicroBatch(objective.collate(CORPUS.dialogs), 0)
+    assert train_step(PlainStrategy(objective, OptimizerConfig()), [dummy], 1.0) == (0, 0, 0)
     torch.testing.assert_close(model.state_dict(), before)
 
 

@@ -8,15 +8,16 @@ from seesay.errors import SeesayError
 from seesay.evaluation import evaluate
 from seesay.models.folder import load_model
 from seesay.shards import ShardSet
+from seesay.training.objectives import objective_for
 from tests.toy_corpus import ToyCorpus
 from tests.training.runs import assert_same_run, checkpoints, metrics, write_shards
 
 
 @torch.no_grad()
-def loss_of(folder, data):
-    model = load_model(folder, "cpu")
-    batch = model.collate(list(ShardSet(data)))
-    return float(model(batch)) / batch.targets
+def loss_of(folder, dialogs):
+    objective = objective_for(load_model(folder, "cpu"))
+    batch = objective.collate(list(dialogs))
+    return float(objective(batch)) / batch.targets
 
 
 @pytest.mark.parametrize("zero", [0, pytest.param(3, marks=pytest.mark.system)])
@@ -25,7 +26,9 @@ def test_validation_counts_each_dialog_once_and_leaves_training_alone(run, held_
     output = run(*settings, f"validation={{data: {held_out}, every: 3}}")
     losses = [scores["loss"] for scores in metrics(output, "validation")]
     assert len(losses) == 3  # at steps 3 and 6, and at the end
-    assert losses[1] == pytest.approx(loss_of(output / "checkpoints/step-000000006", held_out))
+    assert losses[1] == pytest.approx(
+        loss_of(output / "checkpoints/step-000000006", ShardSet(held_out))
+    )
     assert metrics(output) == metrics(run(*settings, name="plain"))
 
 
@@ -35,7 +38,7 @@ def test_a_run_stops_early_with_its_best_model_however_often_it_resumes(run, hel
     losses = [scores["loss"] for scores in metrics(calm, "validation")]
     best = 2 * (1 + losses.index(min(losses)))
     assert metrics(calm, "step")[-1] == best + 12 < 200
-    assert loss_of(calm / "model", held_out) == pytest.approx(min(losses))
+    assert loss_of(calm / "model", ShardSet(held_out)) == pytest.approx(min(losses))
     assert len(checkpoints(calm)) == 3 and checkpoints(calm)[0] == best
     assert_same_run(run(*settings, stops=[best + 5], crashes=[best + 1, best + 11]), calm)
     times = metrics(calm, "step_s")
@@ -64,11 +67,8 @@ def test_the_tasks_metric_can_choose_the_best(run, with_options, metric, best, z
 def test_validation_can_take_only_some_dialogs(run, with_options):
     output = run(f"validation={{data: {with_options}, dialogs: 1, metric: mrr}}")
     (scores,) = metrics(output, "validation")
-    model = load_model(output / "model")
-    with torch.no_grad():
-        batches = [model.collate([dialog]) for dialog in ShardSet(with_options)]
-        losses = [pytest.approx(float(model(batch)) / batch.targets) for batch in batches]
-    assert scores["loss"] in losses
+    losses = [loss_of(output / "model", [dialog]) for dialog in ShardSet(with_options)]
+    assert pytest.approx(scores["loss"]) in losses
     assert scores["mrr"] == 1 / scores["mean"]  # as only for a single rank
 
 

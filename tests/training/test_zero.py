@@ -5,7 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from seesay import products
+from seesay import linear
 from seesay.dialog import Turn
 from seesay.shards import ShardSet
 from seesay.training.job import read_job
@@ -26,7 +26,7 @@ STAGES = [0, 1, 2, 3]
 
 @pytest.fixture(autouse=True)
 def tiny_models_multiply_as_real_ones_do(monkeypatch):
-    monkeypatch.setattr(products, "LEAST_WORK", 1)
+    monkeypatch.setattr(linear, "LEAST_WORK", 1)
 
 
 def test_the_job_leaves_a_rank_empty(job_file):
@@ -102,6 +102,16 @@ def test_crossmod_learns_alike_under_every_stage(run, job_file, crossmod, zero):
 def test_layers_that_run_again_draw_the_same_dropout(run, crossmod, settings):
     settings = [*crossmod, "workers=2", "dropout=0.2", *settings]
     assert_same_run(run(*settings, "checkpoint_activations=true"), run(*settings, name="kept"))
+
+
+@system
+def test_the_first_stage_learns_and_resumes_alike_under_zero_3(run, crossmod):
+    """Its objective calls only parts of the model. Its classes are the micro-batch's tokens, so a
+    plain loop over whole batches has another loss."""
+    settings = *crossmod, "model.align=true", "workers=2"
+    whole, parted = run(*settings, name="whole"), run(*settings, "zero=3", stops=[2])
+    assert metrics(parted) == pytest.approx(metrics(whole), abs=1e-5)
+    torch.testing.assert_close(weights(parted), weights(whole), atol=1e-4, rtol=0)
 
 
 def test_fine_tuning_streams_only_the_annotated_dialogs(run, tmp_path):
