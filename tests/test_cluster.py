@@ -39,7 +39,8 @@ def test_private_clusters_run_side_by_side_on_loopback_and_leave_nothing(monkeyp
         assert sum(process.name() == "raylet" for process in processes) == 2
         assert exposed_ports(processes) == []
         # The API server is the process that would ask cloud metadata addresses.
-        assert not any("dashboard.py" in " ".join(p.cmdline()) for p in processes)
+        commands = " ".join(word for process in processes for word in process.cmdline())
+        assert "dashboard.py" not in commands and "monitor.py" not in commands
         first.stdin.close()
         second.send_signal(signal.SIGTERM)
         second.wait(30)

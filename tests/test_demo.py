@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import shutil
 import signal
 import subprocess
 import sys
@@ -17,7 +18,7 @@ import pytest
 import seesay
 from seesay.errors import SeesayError
 from seesay_cli.main import main
-from seesay_cli.tour import _claimed
+from seesay_cli.run_demo import _claimed
 from tests.processes import exposed_ports, family, survivors
 
 CHECKOUT = Path(__file__).parent.parent
@@ -144,11 +145,53 @@ def test_help_imports_nothing_slow():
     assert not imported & {"torch", "numpy", "ray", "transformers", "pydantic", "fsspec"}
 
 
+@pytest.fixture(scope="module")
+def uv(program):
+    return lambda *words: subprocess.run([program("uv"), "-q", *words], cwd=CHECKOUT, check=True)
+
+
+@pytest.fixture(scope="module")
+def wheel(uv, tmp_path_factory):
+    uv("build", "--out-dir", folder := tmp_path_factory.mktemp("wheel"))
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="module")
+def installed(uv, wheel, tmp_path_factory):
+    """A folder with the wheel and only its dependencies in `env`, where the quick demo has run."""
+    folder = tmp_path_factory.mktemp("installed")
+    uv("export", "--frozen", "--no-hashes", "--no-emit-project", "-o", folder / "locked.txt")
+    uv("venv", "--python", sys.executable, folder / "env")
+    uv("pip", "install", "--python", folder / "env", "-c", folder / "locked.txt", wheel)
+    subprocess.run([folder / "env/bin/seesay", "demo", "--quick"], cwd=folder, check=True)
+    yield folder
+    shutil.rmtree(folder / "env")  # gigabytes, which pytest would keep for three sessions
+
+
 @pytest.mark.system
-def test_ctrl_c_while_serving_stops_everything(demo):
-    command = [SEESAY, "demo", "--quick", "--out", demo.out]
+def test_the_demo_runs_when_installed_elsewhere(installed):
+    assert json.loads((installed / "runs/demo/report.json").read_text())["serving"]
+
+
+@pytest.mark.system
+def test_git_installs_the_same_files_as_the_wheel(uv, wheel, tmp_path):
+    """So the demo need not run again. A module that is not committed yet fails this."""
+
+    def install(package, target):
+        uv("pip", "install", "--python", sys.executable, "--no-deps", "--target", target, package)
+        return {path.relative_to(target) for path in target.rglob("*")}
+
+    from_git = install(f"git+{CHECKOUT.as_uri()}", tmp_path / "git")
+    assert {Path("bin/seesay"), Path("seesay_cli/demo_jobs/raanet.yaml")} <= from_git
+    from_wheel = install(wheel, tmp_path / "wheel")
+    assert [path for path in from_git ^ from_wheel if not path.match("*.dist-info/*")] == []
+
+
+@pytest.mark.system
+def test_ctrl_c_while_serving_stops_everything(installed):
+    command = [installed / "env/bin/seesay", "demo", "--quick"]
     with subprocess.Popen(
-        command, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command, cwd=installed, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as run:
         processes = []
         while not is_serving(processes):
@@ -160,20 +203,3 @@ def test_ctrl_c_while_serving_stops_everything(demo):
         assert run.wait(60) == 130
         assert survivors(processes) == []
         assert "Traceback" not in run.stderr.read()
-
-
-@pytest.mark.system
-@pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_runs_when_installed_elsewhere(source, tmp_path, program):
-    def uv(*words):
-        subprocess.run([program("uv"), "--quiet", *words], cwd=CHECKOUT, check=True)
-
-    package = f"git+{CHECKOUT.as_uri()}"
-    if source == "wheel":
-        uv("build", "--out-dir", tmp_path)
-        (package,) = tmp_path.glob("*.whl")
-    uv("export", "--frozen", "--no-hashes", "--no-emit-project", "-o", tmp_path / "locked.txt")
-    uv("venv", "--python", sys.executable, tmp_path / "env")
-    uv("pip", "install", "--python", tmp_path / "env", "-c", tmp_path / "locked.txt", package)
-    subprocess.run([tmp_path / "env/bin/seesay", "demo", "--quick"], cwd=tmp_path, check=True)
-    assert json.loads((tmp_path / "runs/demo/report.json").read_text())["serving"]

@@ -26,10 +26,10 @@ def cluster():
             yield
 
 
-@pytest.mark.parametrize("zero", [2, pytest.param(0, marks=system)])
-def test_two_workers_give_the_result_of_a_plain_loop(job_file, tmp_path, zero):
-    job = read_job(job_file, [f"output={tmp_path}", "workers=2", f"zero={zero}"])
+def test_two_workers_give_the_result_of_a_plain_loop(job_file, tmp_path, capsys):
+    job = read_job(job_file, [f"output={tmp_path}", "workers=2", "zero=2"])
     assert train(job) == f"{tmp_path}/model"
+    assert capsys.readouterr().err.count("on 2 CPU worker(s), ZeRO-2, fp32\n") == 1
     assert_matches_plain_pytorch(tmp_path, job)
 
 
@@ -37,7 +37,7 @@ def test_two_workers_give_the_result_of_a_plain_loop(job_file, tmp_path, zero):
 def test_going_from_two_workers_to_one_and_back_loses_and_repeats_no_dialog(job_file, tmp_path):
     """An epoch is four steps, so both changes come in the middle of one."""
     times = []
-    for workers, zero, unsaved in [(2, 1, 6), (1, 0, 9), (2, 3, 9)]:
+    for workers, zero, unsaved in [(2, 0, 6), (1, 1, 9), (2, 3, 9)]:
         job = read_job(job_file, [f"output={tmp_path}", f"workers={workers}", f"zero={zero}"])
         train(job)
         assert_matches_plain_pytorch(tmp_path, job)

@@ -35,6 +35,7 @@ ENVIRONMENT = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",  # how soon a report, or the end, is noticed
     "RAY_TRAIN_PREEMPTION_POLL_INTERVAL_S": "1",  # an evicted node has only 30 s
 }
+FOR_THE_DASHBOARD = {"RAY_TRAIN_ENABLE_STATE_TRACKING": "1"}  # which a private Ray does not have
 RAY_TRAIN_FOLDER = ".seesay-ray"
 RESERVED_CORES = 0.01  # so that CPU workers fit on whichever nodes are left
 
@@ -119,7 +120,7 @@ def fit(output: Output, placement: Placement, control: Control) -> None:
     try:
         # Ray's handler for Ctrl-C would stay, after it has aborted the run and exited with 0.
         with (
-            environment(ENVIRONMENT),
+            environment(ENVIRONMENT | ({} if is_private() else FOR_THE_DASHBOARD)),
             handling_signals(signal.SIGINT, handler=signal.default_int_handler),
         ):
             trainer.fit()
