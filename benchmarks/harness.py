@@ -1,5 +1,6 @@
 """Timing, and the records that every benchmark takes and gives."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +16,7 @@ Part = TypeVar("Part")
 # Figures from seesay's outputs and from the peer's, which agree if both did the same work.
 Agreement = Mapping[str, tuple[float, float]]
 
+AGREEMENT = 0.01  # bf16 rounds to 0.4%
 ROUNDS = 5
 ROUND_S = 0.05
 
@@ -54,6 +56,10 @@ class Result:
     @property
     def ratio(self) -> float:
         return self.peer_s / self.seesay_s
+
+    @property
+    def same_work(self) -> bool:
+        return all(math.isclose(*pair, rel_tol=AGREEMENT) for pair in self.work.values())
 
 
 class Cost(NamedTuple):

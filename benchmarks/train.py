@@ -14,8 +14,10 @@ from seesay.linear import use_fast_linear
 from seesay.training.costs import flops_per_token, peak_flops
 from seesay.training.objectives import Likelihood
 from seesay.training.optimizer import OptimizerConfig
+from seesay.training.step import compile_layers
 
-DIALOGS_A_STEP = {"cpu": 1, "cuda": 32}
+GPU_DIALOGS = 32  # in a step, if they fit
+DIALOG_BYTES = 3.3 * 2**30  # the padded peer's activations, with room for the weights
 STEPS = {"cpu": 3, "cuda": 8}
 POOL = 8  # grouping by length sorts so many times the turns that are timed
 
@@ -28,7 +30,7 @@ def run(options: Options) -> Iterator[Result]:
 
 def _crossmod(options: Options) -> Iterator[Result]:
     device = options.device
-    size, count = DIALOGS_A_STEP[device.type], STEPS[device.type]
+    size, count = _dialogs_in_a_step(device), STEPS[device.type]
     model, stock, dialogs = twins(options, size * count * POOL, option_count=1)
     ours = Likelihood(model)
     # Dialogs, and for grouping turns, are taken evenly from all lengths: the text is alike.
@@ -47,25 +49,32 @@ def _crossmod(options: Options) -> Iterator[Result]:
     tokens = sum(batch.tokens for batch in packed) / count
     flops = tokens * flops_per_token(ours, [packed[count // 2]])
     use_fast_linear(ours)  # as `seesay train` does
-    our_cost = _step_cost(ours, packed, ours.collate(steps[0][:1]), options)
-    details = {
-        "turns_per_s": round(turns / our_cost.seconds, 2),
-        "tokens": round(tokens),
-        "step_tflop": round(flops / 1e12, 3),
-    }
-    if peak := device.type == "cuda" and peak_flops(torch.cuda.get_device_name(device)):
-        details["mfu"] = round(flops / our_cost.seconds / peak, 3)
-
     for mode in ["eager", "compiled"] if device.type == "cuda" else ["eager"]:
         if mode == "compiled":
+            compile_layers(model)
             stock.compile_layers()
+        our_cost = _step_cost(ours, packed, ours.collate(steps[0][:1]), options)
+        details = {
+            "turns_per_s": round(turns / our_cost.seconds, 2),
+            "tokens": round(tokens),
+            "step_tflop": round(flops / 1e12, 3),
+        }
+        if peak := device.type == "cuda" and peak_flops(torch.cuda.get_device_name(device)):
+            details["mfu"] = round(flops / our_cost.seconds / peak, 3)
         for peer, batches in padded.items():
             cost = _step_cost(stock, batches, stock.collate(by_length[:2]), options)
             peer_tokens = round(sum(batch.tokens for batch in batches) / count)
-            case = f"train, {turns} turns a step, peer {mode}"
+            case = f"train, {turns} turns a step, both {mode}"
             peer_turns = sum(len(batch.labels) for batch in batches) / count
             work = {"loss": losses, "turns": (turns, peer_turns)}
             yield compare(case, peer, our_cost, cost, work, **details, peer_tokens=peer_tokens)
+
+
+def _dialogs_in_a_step(device: torch.device) -> int:
+    if device.type == "cpu":
+        return 1
+    fitting = torch.cuda.get_device_properties(device).total_memory / DIALOG_BYTES
+    return max(min(GPU_DIALOGS, int(fitting)), 1)
 
 
 def _step_cost(model: Any, batches: Sequence[Any], small: Any, options: Options) -> Cost:

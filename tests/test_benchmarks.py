@@ -3,16 +3,19 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 # What a bare GPU machine lacks. transformers itself treats the last three as optional.
 ABSENT = "ctranslate2 ray deepspeed pydantic msgspec webdataset fastapi h5py mlxtend"
 ABSENT += " PIL torchvision timm"
 
 
-def test_the_gpu_command_runs_at_tiny_sizes_with_only_pytorch_and_transformers():
+def test_the_gpu_command_runs_at_tiny_sizes_with_only_pytorch_and_transformers(tmp_path):
+    saved = tmp_path / "results.json"
     code = f"""
 import runpy, sys
 sys.modules.update(dict.fromkeys({ABSENT.split()}))
-sys.argv[1:] = ["gpu", "--json"]
+sys.argv[1:] = ["gpu", "--json", "--out", "{saved}"]
 runpy.run_module("benchmarks", run_name="__main__")
 """
     environment = {"HF_HUB_OFFLINE": "1", "CUDA_VISIBLE_DEVICES": "", "PATH": ""}
@@ -30,4 +33,9 @@ runpy.run_module("benchmarks", run_name="__main__")
     assert cases == patterns | {"train", "rank", "generate"}
     peers = {"eager", "sdpa", "transformers", "transformers-grouped", "raanet-by-round"}
     assert {r["peer"] for r in results} == peers
-    assert all(result["ratio"] > 0 for result in results)
+    assert json.loads(saved.read_text()) == results
+    for result in results:
+        assert result["work"], result["case"]
+        for name, (ours, theirs) in result["work"].items():
+            assert ours == pytest.approx(theirs, rel=1e-3), (result["case"], name)
+            assert ours != 0

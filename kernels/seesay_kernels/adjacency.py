@@ -189,7 +189,17 @@ class KeyLengths:
 
     @cached_property
     def tiles(self) -> Adjacency:
-        return Adjacency.from_dense(self.to_dense())
+        """Every tile is listed as partial, which takes a tenth of `from_dense`'s operations."""
+        batch, across = len(self.lengths), tile_count(self.key_count)
+        strips = _arange(across, self.lengths)
+        seen = self.lengths[:, None] - strips * TILE  # [B, across]: from each strip's start
+        bits = seen.new_zeros(batch, 2, across, TILE)
+        bits[:, 0, :, 0], bits[:, 1] = lowest(seen), _arange(TILE, seen) < seen[..., None]
+        others = F.pad(strips, (0, across)).int().repeat(batch)
+        starts = F.pad(across + strips, (1, 0)) + 2 * across * _arange(batch, seen)[:, None]
+        ends = starts + torch.cat([(seen > 0).sum(1, keepdim=True), seen > 0], dim=1)
+        spans = torch.stack([starts, ends, ends], dim=2).int()
+        return Adjacency(spans, others, bits.view(-1, TILE), 1, self.key_count)
 
 
 def _list_tiles(

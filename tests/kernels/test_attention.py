@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from seesay_kernels import Adjacency, RelativeBias, adjacency_attention
+from seesay_kernels import Adjacency, KeyLengths, RelativeBias, adjacency_attention
 from seesay_kernels.reference import attention_weights
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -145,6 +145,22 @@ def test_decoding_against_a_cache(backend, queries):
     bias = RelativeBias(torch.randn(2, 141, device=DEVICE), newest, places[None])
     inputs = random_inputs(4, 2, queries, 200, 32)
     assert_matches_reference(backend, inputs, places <= newest[..., None], bias)
+
+
+@both_backends
+@pytest.mark.parametrize("keys", [64, 200])
+def test_key_lengths_act_as_their_dense_mask(backend, keys):
+    sees = KeyLengths(torch.tensor([1, 70, 128, 0, 200], device=DEVICE).clamp(max=keys), keys)
+    inputs, bias = random_inputs(5, 2, 1, keys, 32), random_bias("scattered", 5, 2, 1, keys)
+
+    def results(sees):
+        def attend(q, k, v, bias):
+            return adjacency_attention(q, k, v, sees, None, backend, bias=bias)
+
+        return differentiate(attend, *inputs, bias)
+
+    assert torch.equal(sees.tiles.to_dense(), sees.to_dense())
+    torch.testing.assert_close(results(sees), results(sees.to_dense()))
 
 
 @both_backends

@@ -37,6 +37,8 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
         if on_x86:
             for name, layer in parent.named_children():
                 setattr(parent, name, _for_x86(name, layer, precision).eval())
+    if model.device.type == "cuda":
+        model.capture_graphs()
     return model
 
 

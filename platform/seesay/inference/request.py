@@ -91,10 +91,10 @@ class Request:
         allowed = partial(model.allowed_tokens, self.prompt)
         self.sampler = kind(self.decoding, limit, model.end_token, allowed)
 
-    def sample(self, model: DialogModel, logits: Tensor) -> list[int]:
+    def sample(self, model: DialogModel, logits: Tensor, likeliest: int) -> list[int]:
         """As `Sampler.advance`."""
         sampler, completion = self.sampler, self.completion
-        parents = sampler.advance(logits)
+        parents = sampler.advance(logits, likeliest)
         completion.first_token_s = completion.first_token_s or time.monotonic() - self._asked_at
         if not sampler.beams:
             completion.tokens += len(sampler.tokens)

@@ -4,7 +4,7 @@ import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import accumulate, chain, islice
+from itertools import accumulate, chain, islice, pairwise
 
 from seesay.errors import SeesayError
 from seesay.inference.request import Request
@@ -82,11 +82,13 @@ class ModelRunner:
         if self._on_cpu:
             self._compact()
         slots = [slot for r, own in self.running.items() for slot in own[: len(beams[r])]]
-        logits = self.model.decode(self.cache, slots, tokens).split(list(map(len, beams.values())))
+        logits = self.model.decode(self.cache, slots, tokens)
+        likeliest = logits.argmax(1).tolist()  # at once, to wait for a GPU only once
         moves: dict[int, int] = {}
-        for (request, own), rows in zip(self.running.items(), logits, strict=True):
+        rows = pairwise(accumulate(map(len, beams.values()), initial=0))
+        for (request, own), (first, end) in zip(self.running.items(), rows, strict=True):
             try:
-                parents = request.sample(self.model, rows)
+                parents = request.sample(self.model, logits[first:end], likeliest[first])
             except Exception as error:
                 request.finish(error)
             else:

@@ -53,8 +53,11 @@ class Sampler(ABC):
         self.log_probability = 0.0  # of the whole text, once it is over, if `decoding.confidence`
 
     @abstractmethod
-    def advance(self, logits: Tensor) -> list[int]:
-        """Takes a row for each beam. Gives, for each new beam, the one that it grew from."""
+    def advance(self, logits: Tensor, likeliest: int | None = None) -> list[int]:
+        """Takes a row for each beam, and the first row's argmax if that is known.
+
+        Gives, for each new beam, the one that it grew from.
+        """
 
     def _constrained(self, scores: Tensor) -> Tensor:
         for row, beam in zip(scores, self.beams, strict=True):
@@ -70,9 +73,11 @@ class TokenSampler(Sampler):
         super().__init__(decoding, limit, end, allowed)
         self.random = random.Random(decoding.seed)  # its own, so that neighbours change nothing
 
-    def advance(self, logits: Tensor) -> list[int]:
+    def advance(self, logits: Tensor, likeliest: int | None = None) -> list[int]:
         (row,) = self._constrained(logits)
-        token = self._sample(row) if self.decoding.temperature else int(row.argmax())
+        if likeliest is None or self.allowed(self.tokens) is not None:
+            likeliest = int(row.argmax())
+        token = self._sample(row) if self.decoding.temperature else likeliest
         if self.decoding.confidence:
             self.log_probability += float(row.log_softmax(0, dtype=torch.float32)[token])
         if token != self.end:
@@ -97,7 +102,7 @@ class BeamSearch(Sampler):
         self.totals = [0.0]  # each beam's log-probability
         self.finished: list[tuple[float, list[int]]] = []  # the best first
 
-    def advance(self, logits: Tensor) -> list[int]:
+    def advance(self, logits: Tensor, likeliest: int | None = None) -> list[int]:
         width, length = self.decoding.beams, len(self.beams[0]) + 1
         scores = self._constrained(logits.log_softmax(-1, dtype=torch.float32))
         scores += scores.new_tensor(self.totals)[:, None]

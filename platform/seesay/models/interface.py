@@ -184,6 +184,9 @@ class DialogModel(nn.Module, ABC):
         """A model that calls tools takes several for a turn."""
         return single_step(prompt, options)
 
+    def capture_graphs(self) -> None:
+        """Called once on a GPU, when the weights will neither change nor move again."""
+
     def check_trained(self) -> None:
         """Refuse to answer if the model has had only a first stage of its training."""
 

@@ -1,7 +1,7 @@
 """Sequences laid end to end, with no padding, and merged into prefix trees."""
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import chain
 from typing import NamedTuple, Self, TypeVar
 
@@ -24,6 +24,14 @@ class Movable:
         return replace(self, **moved)
 
 
+def tensors(record: object) -> Iterator[Tensor]:
+    if isinstance(record, Tensor):
+        yield record
+    elif is_dataclass(record):
+        for field in fields(record):
+            yield from tensors(getattr(record, field.name))
+
+
 @dataclass(frozen=True)
 class Packed(Movable):
     tokens: Tensor  # [T]
@@ -31,8 +39,12 @@ class Packed(Movable):
     adjacency: Adjacency  # who sees whom among these tokens
 
 
-def pack(sequences: Sequence[Sequence[int]]) -> tuple[Packed, Tensor]:
-    """Each token sees its own sequence. Also gives the segment ids: each token's sequence."""
+def pack(sequences: Sequence[Sequence[int]], size: int = 0) -> tuple[Packed, Tensor]:
+    """Each token sees its own sequence. Also gives the segment ids: each token's sequence.
+
+    Up to `size` tokens, it pads with sequences of one token.
+    """
+    sequences = [*sequences, *[[0]] * (size - sum(map(len, sequences)))]
     lengths = torch.tensor([len(sequence) for sequence in sequences], dtype=torch.int64)
     segment_ids = torch.repeat_interleave(lengths)
     positions = positions_in_segments(segment_ids, lengths).int()[None]

@@ -67,6 +67,12 @@ def all_reduce(strategy: Strategy, values: Tensor, op: Any = distributed.ReduceO
     return values
 
 
+def compile_layers(model: DialogModel) -> None:
+    """Fuse each layer's norms, gates and dropout. Layers of a kind share one compilation."""
+    for layer in model.checkpointed_layers():
+        layer.forward = torch.compile(layer.forward, dynamic=True)
+
+
 def checkpoint_activations(model: DialogModel) -> None:
     """Have each layer keep only its inputs, and run again in the backward pass."""
     for layer in model.checkpointed_layers():

@@ -58,21 +58,26 @@ class Inputs(Movable):
     blocks: BlockInputs | None  # None for a model that reads only text
 
 
-def pack_inputs(prompts: Sequence[PromptTokens], grid: Grid | None) -> tuple[Inputs, Tensor]:
-    """Also gives the encoder's segment ids. With no `grid`, the contexts are albums."""
-    text, segment_ids = pack([prompt.for_t5() for prompt in prompts])
+def pack_inputs(
+    prompts: Sequence[PromptTokens], grid: Grid | None, size: int = 0
+) -> tuple[Inputs, Tensor]:
+    """Also gives the encoder's segment ids. With no `grid`, the contexts are albums.
+
+    For fixed shapes, `size` pads each text to so many tokens, and gives each prompt a context.
+    """
+    text, segment_ids = pack([prompt.for_t5() for prompt in prompts], size)
     if not prompts[0].queries:
         words, word_of = distinct_tokens(text.tokens)
         return Inputs(words, _with_queries(text, word_of), None), segment_ids
 
-    firsts, indices = distinct(prompts, _context_key)
+    firsts, indices = (prompts, range(len(prompts))) if size else distinct(prompts, _context_key)
     contexts, node_ids = _pack_pictures(firsts, grid) if grid else _pack_albums(firsts)
     context_ids = torch.tensor(indices)
     query_ids = context_ids.repeat_interleave(len(prompts[0].queries))
     counts = node_ids[contexts.row_nodes].bincount()
     rows = pad_sequence(list(torch.arange(len(contexts.rows)).split(counts.tolist())), True, -1)
 
-    texts = [pack(each)[0] for each in zip(*(p.for_blocks() for p in prompts), strict=True)]
+    texts = [pack(each, size)[0] for each in zip(*(p.for_blocks() for p in prompts), strict=True)]
     words, word_of = distinct_tokens(text.tokens, contexts.words, *(each.tokens for each in texts))
     history, utterance = (_with_queries(each, word_of) for each in texts)
     contexts = replace(contexts, words=word_of[contexts.words])

@@ -1,12 +1,14 @@
 """Two cross-modulation blocks put what matters of the context in front of Flan-T5's text."""
 
 import json
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from tokenizers import Tokenizer
 from torch import Tensor, nn
@@ -15,6 +17,7 @@ from seesay.dialog import Dialog, FeatureSpec, Prompt, Steps, Turn
 from seesay.errors import SeesayError
 from seesay.models.crossmod.albums import CallTokens
 from seesay.models.crossmod.blocks import Block, ContextEncoder, Group, Pointer
+from seesay.models.crossmod.captured import CapturedEncoder
 from seesay.models.crossmod.config import CrossModConfig
 from seesay.models.crossmod.explain import explain
 from seesay.models.crossmod.inputs import Grid, Inputs, pack_inputs
@@ -47,6 +50,7 @@ class FlanT5(DialogModel):
     Config = CrossModConfig
     config: CrossModConfig
     grid: Grid | None = None
+    captured: CapturedEncoder | None = None
 
     def __init__(self, config: CrossModConfig, t5: T5, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -132,10 +136,21 @@ class FlanT5(DialogModel):
         answer = None if self.config.two_steps else decode(tokens[end:])
         return Turn(question, answer, call=self.special.parse(prompt, tokens[:end]))
 
+    def capture_graphs(self) -> None:
+        if not self.reads_albums:  # whose graphs have no fixed shapes
+            shapes = {n: (math.prod(s.grid or ()), s.width) for n, s in self.features.items()}
+            blank = {name: np.zeros(shape, np.float32) for name, shape in shapes.items()}
+            (filler,) = self.tokenize([Prompt(Dialog("", (Turn(""),), features=blank), 0)])
+            self.captured = CapturedEncoder(
+                lambda inputs: self._encode(inputs)[0], filler, self.grid, self.device
+            )
+
     def prefill(self, prompts: Sequence[PromptTokens]) -> Prefilled:
+        prefixes = [each.decoder_prefix(each.prompt.after_call) for each in prompts]
+        if self.captured and (replayed := self.captured(prompts)):
+            return Prefilled(*replayed, prefixes, None)
         inputs, segment_ids = pack_inputs(prompts, self.grid)
         states, pointers = self._encode(inputs.to(self.device))
-        prefixes = [each.decoder_prefix(each.prompt.after_call) for each in prompts]
         return Prefilled(states, segment_ids, prefixes, pointers)
 
     def score(self, prefilled: Prefilled, options: Sequence[Sequence[Tokens]]) -> Sequence[Tensor]:
@@ -222,7 +237,8 @@ class CrossMod(FlanT5):
 
     def explain(self, prompt: Prompt) -> Explanation:
         tokens = self.tokenize([prompt])
-        return explain(tokens[0], self._blocks(), lambda: self.prefill(tokens).pointers)
+        inputs = pack_inputs(tokens, self.grid)[0].to(self.device)
+        return explain(tokens[0], self._blocks(), lambda: self._encode(inputs)[1])
 
     def _blocks(self) -> dict[str, Block]:
         """By the text that each reads, in the order in which the queries pass them."""

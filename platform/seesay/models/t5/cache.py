@@ -1,11 +1,13 @@
 """T5's KV cache, and a decoding step on it."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from seesay.errors import SeesayError
+from seesay.models.cuda_graphs import CudaGraph
 from seesay.models.layers import LayerCache
 from seesay.models.packing import positions_in_segments
 from seesay.models.t5.model import T5, EncoderOutput
@@ -24,7 +26,7 @@ class T5Cache:
         self.written = [0] * slots
         self.prompts = [slice(0)] * slots  # the part of `sources` in use; beams share the object
         self.inputs = torch.zeros(3, slots, dtype=torch.int64, device=self.cache.device)
-        self.graph: tuple[torch.cuda.CUDAGraph, Tensor] | None = None
+        self.graph: CudaGraph | None = None
 
     def insert(self, slots: Sequence[int], encoded: EncoderOutput) -> list[int]:
         if encoded.states.sum().isnan():  # in the cache, that would spoil other answers too
@@ -49,9 +51,9 @@ class T5Cache:
         for slot, token in zip(slots, tokens, strict=True):
             inputs[slot] = token, self.written[slot], self.prompts[slot].stop
             self.written[slot] += 1
-        self.inputs.copy_(torch.tensor(inputs).T)
+        self.inputs.copy_(torch.tensor(inputs).T, non_blocking=True)
         if self.cache.is_cuda:
-            return self._replay()[list(slots)]
+            return self._replay()[torch.tensor(slots).to(self.cache.device, non_blocking=True)]
         count = max(slots) + 1
         _, position, source_length = map(max, zip(*inputs[:count], strict=True))
         return self._decode(count, position + 1, source_length)[list(slots)]
@@ -90,14 +92,8 @@ class T5Cache:
     def _replay(self) -> Tensor:
         if self.graph is None:
             everything = len(self.written), self.cache.shape[-2], self.sources.shape[-2]
-            self._decode(*everything)  # compiles the kernels, which a capture cannot
-            graph = torch.cuda.CUDAGraph()
-            # Other threads go on using the GPU meanwhile, to extract features.
-            with torch.cuda.graph(graph, capture_error_mode="thread_local"):
-                self.graph = graph, self._decode(*everything)
-        graph, hidden = self.graph
-        graph.replay()
-        return hidden
+            self.graph = CudaGraph(partial(self._decode, *everything), self.cache.device)
+        return self.graph.replay()
 
     def _reserve(self, length: int) -> None:
         if (capacity := self.sources.shape[-2]) < length:

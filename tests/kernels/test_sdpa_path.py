@@ -1,9 +1,8 @@
 import pytest
 import torch
 
-from seesay_kernels import Adjacency, RelativeBias
+from seesay_kernels import Adjacency, KeyLengths, RelativeBias, adjacency_attention, sdpa_path
 from seesay_kernels.reference import attention_weights
-from seesay_kernels.torch_prepared import PreparedAttention
 
 SEGMENTS = torch.repeat_interleave(torch.tensor([7, 37, 129, 1, 64]))
 PATTERNS = {
@@ -14,6 +13,7 @@ PATTERNS = {
     "sparse": lambda: Adjacency.from_dense(torch.rand(1, 70, 200) < 0.01),
     "none": lambda: Adjacency.from_dense(torch.zeros(1, 3, 5, dtype=torch.bool)),
     "batched": lambda: Adjacency.from_dense(torch.rand(2, 1, 9) < torch.tensor([[[0.0]], [[0.7]]])),
+    "decoding": lambda: KeyLengths(torch.tensor([0, 5]), 9),
 }
 
 
@@ -27,5 +27,16 @@ def test_it_equals_the_reference(pattern, biased):
     places = torch.randint(30, (2, queries)), torch.randint(30, (1, keys), dtype=torch.int32)
     bias = RelativeBias(torch.randn(3, 21), *places) if biased else None
     expected = attention_weights(q, k, adjacency.to_dense(), 0.5, bias) @ v
-    for sees in (adjacency, adjacency.to_dense()):
-        torch.testing.assert_close(PreparedAttention(sees, bias)(q, k, v, 0.5), expected)
+    torch.testing.assert_close(sdpa_path.attend(q, k, v, adjacency, 0.5, bias), expected)
+
+
+@torch.no_grad()
+def test_a_bias_that_changes_in_place_is_not_taken_from_the_cache():
+    adjacency, positions = PATTERNS["packed"](), torch.arange(len(SEGMENTS))[None]
+    q, k, v = torch.randn(3, 1, 3, len(SEGMENTS), 8)
+    bias = RelativeBias(torch.empty(3, 21), positions, positions)
+    for _ in range(2):
+        bias.table.normal_()
+        expected = attention_weights(q, k, adjacency.to_dense(), None, bias) @ v
+        torch.testing.assert_close(adjacency_attention(q, k, v, adjacency, bias=bias), expected)
+    assert adjacency in sdpa_path._prepared
