@@ -1,6 +1,6 @@
 """VisDial's metrics for a Flan-T5 that was never fine-tuned, and what fine-tuning gains.
 
-It gets a prompt in plain words: seesay's special tokens mean nothing to a model that has not seen them.
+Its prompt is in plain words: seesay's special tokens mean nothing to a model that never saw them.
 """
 
 import argparse
