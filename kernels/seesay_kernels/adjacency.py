@@ -118,13 +118,18 @@ class Adjacency:
         return cls._from_words(queries, key_strips, words, len(query_ids), len(key_ids))
 
     @classmethod
-    def from_parents(cls, parents: Tensor) -> Self:
-        """A node of a forest sees itself and its ancestors. A root's parent is -1."""
+    def from_parents(cls, parents: Tensor, first_query: int = 0) -> Self:
+        """A node of a forest sees itself and its ancestors. A root's parent is -1.
+
+        The nodes before `first_query` are only keys, as those of a cached prefix are.
+        """
         parents = _indices("parents", parents, -1, len(parents))
         size = len(parents)
         nodes = _arange(size, parents)
         if (parents >= nodes).any():
             raise ValueError("parents must come before their children")
+        if not 0 <= first_query <= size:
+            raise ValueError(f"first_query must be from 0 to {size}, not {first_query}")
 
         # By doubling: each node's ancestors in its own strip, and the nearest one outside.
         near, outside = 1 << nodes % TILE, parents
@@ -133,13 +138,15 @@ class Adjacency:
             near, outside = near | near[hop], outside[hop]
 
         # Then all nodes climb together, a strip at a time.
-        steps = [(nodes, nodes)]
+        steps = [(nodes[first_query:] - first_query, nodes[first_query:])]
         while len(steps[-1][0]):
             climbers, ancestors = steps[-1]
             going_on = (outside[ancestors] >= 0).nonzero()[:, 0]
             steps.append((climbers[going_on], outside[ancestors[going_on]]))
         queries, ancestors = (torch.cat(ends) for ends in zip(*steps, strict=True))
-        return cls._from_words(queries, ancestors // TILE, near[ancestors], size, size)
+        return cls._from_words(
+            queries, ancestors // TILE, near[ancestors], size - first_query, size
+        )
 
     @classmethod
     def _from_words(

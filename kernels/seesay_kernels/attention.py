@@ -28,10 +28,10 @@ def adjacency_attention(
 ) -> Tensor:
     """`softmax(scale · q kᵀ + bias) v`, over the keys that each query sees.
 
-    `q` is [B, H, Lq, D]; `k` and `v` are [B, H, Lk, D]. `adjacency` is bool [B or 1, Lq, Lk], True
-    where a query sees a key, or an `Adjacency`, which saves packing it again in each call. A query
-    that sees nothing gives zeros. `scale` is 1/√D unless given. `dropout` is the share of weights
-    to drop: pass 0 when evaluating.
+    `q` is [B, H, Lq, D]; `k` and `v` are [B, G, Lk, D], where G divides H: neighbouring query heads
+    share one. `adjacency` is bool [B or 1, Lq, Lk], True where a query sees a key, or an
+    `Adjacency`, which saves packing it again in each call. A query that sees nothing gives zeros.
+    `scale` is 1/√D unless given. `dropout` is the share of weights to drop: pass 0 when evaluating.
     """
     if isinstance(adjacency, Tensor):
         adjacency = Adjacency.from_dense(adjacency)
@@ -90,10 +90,12 @@ def _check_inputs(q: Tensor, k: Tensor, v: Tensor, adjacency: Adjacency | KeyLen
     if (
         (q.ndim, k.ndim) != (4, 4)
         or k.shape != v.shape
-        or (*q.shape[:2], q.shape[3]) != (*k.shape[:2], k.shape[3])
+        or (q.shape[0], q.shape[3]) != (k.shape[0], k.shape[3])
+        or not k.shape[1]
+        or q.shape[1] % k.shape[1]
     ):
         raise ValueError(
-            "q must be [B, H, Lq, D] and k and v [B, H, Lk, D], "
+            "q must be [B, H, Lq, D] and k and v [B, G, Lk, D], where G divides H, "
             f"not {list(q.shape)}, {list(k.shape)} and {list(v.shape)}"
         )
     if not (q.dtype == k.dtype == v.dtype and q.is_floating_point()):

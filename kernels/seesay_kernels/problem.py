@@ -9,7 +9,7 @@ DECODING_QUERIES = 16  # up to so many queries for each batch item take the deco
 
 class Problem(NamedTuple):
     q: Tensor  # [B, H, Lq, D]
-    k: Tensor  # [B, H, Lk, D]
+    k: Tensor  # [B, H or a divisor, Lk, D]
     v: Tensor
     table: Tensor | None  # [H, 2R + 1], contiguous
     spans: Tensor  # these three are the adjacency

@@ -10,6 +10,7 @@ def attention_weights(
     q: Tensor, k: Tensor, sees: Tensor, scale: float | None = None, bias: RelativeBias | None = None
 ) -> Tensor:
     """[B, H, Lq, Lk], to be multiplied by the values. `sees` is bool [B or 1, Lq, Lk]."""
+    k = k.repeat_interleave(q.shape[1] // k.shape[1], 1)
     scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
     if bias is not None:
         reach = bias.table.shape[1] // 2

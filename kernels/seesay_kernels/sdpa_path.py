@@ -6,6 +6,7 @@ tokens. There is no backward pass and no dropout.
 
 import math
 from collections.abc import Iterator
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -22,6 +23,7 @@ from seesay_kernels.problem import empty_token_major
 MOST_TILES = 40  # that a strip meets on average, so that memory stays linear in the length
 EVERY = slice(None)
 
+_sdpa = partial(F.scaled_dot_product_attention, enable_gqa=True)
 _prepared = WeakIdKeyDictionary()  # by adjacency, for as long as it lives
 
 
@@ -48,10 +50,10 @@ def attend(
     dtype, q, k, v = q.dtype, q.float(), k.float(), v.float()
     rectangles = _rectangles(sees, bias or ())
     if len(rectangles) == 1 and rectangles[0].queries is EVERY:
-        return F.scaled_dot_product_attention(q, k, v, rectangles[0].offsets, scale=scale).to(dtype)
+        return _sdpa(q, k, v, rectangles[0].offsets, scale=scale).to(dtype)
     out = empty_token_major(q).zero_()
     for queries, keys, offsets in rectangles:
-        out[:, :, queries] = F.scaled_dot_product_attention(
+        out[:, :, queries] = _sdpa(
             q[:, :, queries], _rows(k, keys), _rows(v, keys), offsets, scale=scale
         )
     return out.to(dtype)

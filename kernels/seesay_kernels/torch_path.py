@@ -163,6 +163,8 @@ def _chunk_states(problem: Problem) -> Iterator[ChunkState]:
         inputs = [_with_flat_tokens(x) for x in inputs]
     for chunk in chunks:
         q, k, v = map(_take, inputs, (chunk.queries, chunk.keys, chunk.keys))
+        if (group := heads // k.shape[1]) > 1:
+            k, v = k.repeat_interleave(group, 1), v.repeat_interleave(group, 1)
         sees = unpack(chunk.viewers, q.shape[2]).mT[:, None].contiguous()  # [N, 1, R, W]
         offsets = torch.where(sees, 0, UNSEEN)
         columns = _table_columns(problem, chunk)
@@ -224,6 +226,8 @@ def _take(x: Tensor, rows: Rows) -> Tensor:
 
 
 def _add(total: Tensor, rows: Rows, values: Tensor, factor: float = 1.0) -> None:
+    if values.shape[1] != total.shape[1]:  # the query heads that share a head of keys
+        values = values.unflatten(1, (total.shape[1], -1)).sum(2)
     if rows.window:
         total[rows.window].add_(values, alpha=factor)
     else:

@@ -4,7 +4,8 @@
 
 A program owns one strip of one head and walks that strip's list. `forward` and `backward_queries`
 own queries; `backward_keys` owns keys and works on transposed tiles. So no program adds to
-another's rows. Scores stay unscaled until they are exponentiated, in base 2.
+another's rows. GROUP query heads share one head of keys and values. Scores stay unscaled until they
+are exponentiated, in base 2.
 """
 
 import math
@@ -153,7 +154,7 @@ def forward(
     Spans, Others, Bits, spans_step,
     Table, QueryAt, KeyAt, query_at_step, key_at_step,
     Seed, threshold, kept_scale,
-    SIZE: tl.constexpr, REACH: tl.constexpr, ROWS: tl.constexpr,
+    SIZE: tl.constexpr, GROUP: tl.constexpr, REACH: tl.constexpr, ROWS: tl.constexpr,
 ):
     batch, head, strip = _place(query_count, heads)
     Spans += batch * spans_step + strip * 3
@@ -171,8 +172,8 @@ def forward(
     for entry in range(start, end):
         other = tl.load(Others + entry)
         keys = other * TILE + tl.arange(0, TILE)
-        k = _load(K, k_strides, batch, head, other, key_count, TILE, SIZE)
-        v = _load(V, v_strides, batch, head, other, key_count, TILE, SIZE)
+        k = _load(K, k_strides, batch, head // GROUP, other, key_count, TILE, SIZE)
+        v = _load(V, v_strides, batch, head // GROUP, other, key_count, TILE, SIZE)
         scores = _dot(q, tl.trans(k))
         if Table is not None:
             key_at = _positions(KeyAt, batch * key_at_step, keys, key_count)
@@ -200,7 +201,7 @@ def backward_queries(
     Spans, Others, Bits, spans_step,
     Table, QueryAt, KeyAt, query_at_step, key_at_step,
     Seed, threshold, kept_scale,
-    SIZE: tl.constexpr, REACH: tl.constexpr, COPIES: tl.constexpr,
+    SIZE: tl.constexpr, GROUP: tl.constexpr, REACH: tl.constexpr, COPIES: tl.constexpr,
 ):
     """Also writes Delta, the sum of out · grad_out for each query, which `backward_keys` reads."""
     batch, head, strip = _place(query_count, heads)
@@ -226,8 +227,8 @@ def backward_queries(
     for entry in range(start, end):
         other = tl.load(Others + entry)
         keys = other * TILE + tl.arange(0, TILE)
-        k = _load(K, k_strides, batch, head, other, key_count, TILE, SIZE)
-        v = _load(V, v_strides, batch, head, other, key_count, TILE, SIZE)
+        k = _load(K, k_strides, batch, head // GROUP, other, key_count, TILE, SIZE)
+        v = _load(V, v_strides, batch, head // GROUP, other, key_count, TILE, SIZE)
         scores = _dot(q, tl.trans(k))
         if Table is not None:
             key_at = _positions(KeyAt, batch * key_at_step, keys, key_count)
@@ -261,22 +262,21 @@ def backward_keys(
     Spans, Others, Bits, spans_step,
     Table, QueryAt, KeyAt, query_at_step, key_at_step,
     Seed, threshold, kept_scale,
-    SIZE: tl.constexpr, REACH: tl.constexpr,
+    SIZE: tl.constexpr, GROUP: tl.constexpr, REACH: tl.constexpr,
 ):
-    batch, head, strip = _place(key_count, heads)
+    batch, key_head, strip = _place(key_count, heads // GROUP)
     Spans += batch * spans_step + (tl.cdiv(query_count, TILE) + strip) * 3
     start, full_start, end = tl.load(Spans), tl.load(Spans + 1), tl.load(Spans + 2)
     keys = strip * TILE + tl.arange(0, TILE)
-    k = _load(K, k_strides, batch, head, strip, key_count, TILE, SIZE)
-    v = _load(V, v_strides, batch, head, strip, key_count, TILE, SIZE)
+    k = _load(K, k_strides, batch, key_head, strip, key_count, TILE, SIZE)
+    v = _load(V, v_strides, batch, key_head, strip, key_count, TILE, SIZE)
     if Table is not None:
         key_at = _positions(KeyAt, batch * key_at_step, keys, key_count)
-    if Seed is not None:
-        query_seed, key_seed = _seeds(Seed, batch * heads + head)
 
     grad_k = tl.zeros(k.shape, tl.float32)
     grad_v = tl.zeros(v.shape, tl.float32)
-    for entry in range(start, end):
+    for step in range(start * GROUP, end * GROUP):  # each tile, for each head of the group
+        entry, head = step // GROUP, key_head * GROUP + step % GROUP
         other = tl.load(Others + entry)
         queries = other * TILE + tl.arange(0, TILE)
         q = _load(Q, q_strides, batch, head, other, query_count, TILE, SIZE)
@@ -292,6 +292,7 @@ def backward_keys(
         weights = tl.exp2(scores * (scale * LOG2_E) - logsumexp[None, :])
         kept_weights = weights
         if Seed is not None:
+            query_seed, key_seed = _seeds(Seed, batch * heads + head)
             kept = _kept(key_seed, keys, query_seed, queries, threshold)
             kept_weights = tl.where(kept, weights, 0.0)
         grad_v = _dot(kept_weights, grad_out, grad_v)
@@ -301,5 +302,5 @@ def backward_keys(
             grad_weights = tl.where(kept, grad_weights * kept_scale, 0.0)
         grad_k = _dot(weights * (grad_weights - delta[None, :]), q, grad_k)
 
-    _store(GradK, grad_k * scale, batch, head, strip, key_count, heads, SIZE)
-    _store(GradV, grad_v * kept_scale, batch, head, strip, key_count, heads, SIZE)
+    _store(GradK, grad_k * scale, batch, key_head, strip, key_count, heads // GROUP, SIZE)
+    _store(GradV, grad_v * kept_scale, batch, key_head, strip, key_count, heads // GROUP, SIZE)

@@ -90,7 +90,7 @@ def _shared_arguments(problem: Problem) -> tuple[Any, ...]:
         None if table is None else table.float(),
         *(query_positions, key_positions, _batch_step(query_positions), _batch_step(key_positions)),
         *(seed, dropout.threshold(rate), 1 / (1 - rate)),
-        *(size, 0 if table is None else table.shape[1] // 2),
+        *(size, heads // k.shape[1], 0 if table is None else table.shape[1] // 2),
     )
 
 

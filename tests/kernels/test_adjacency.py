@@ -72,8 +72,9 @@ def test_from_parents(generator, size, farthest):
     for node, parent in enumerate(parents):
         if parent >= 0:
             sees[node] |= sees[parent]
-    adjacency = Adjacency.from_parents(torch.tensor(parents, dtype=torch.int64, device=DEVICE))
-    assert_is(adjacency, sees[None])
+    parents = torch.tensor(parents, dtype=torch.int64, device=DEVICE)
+    assert_is(Adjacency.from_parents(parents), sees[None])
+    assert_is(Adjacency.from_parents(parents, size // 3), sees[None, size // 3 :])
 
 
 def test_size_follows_the_occupied_tiles():

@@ -55,6 +55,7 @@ def assert_matches_reference(backend, inputs, sees, bias=None, scale=None, dropo
         return adjacency_attention(q, k, v, sees, scale, backend, bias=bias, dropout=dropout)
 
     def exact(q, k, v, bias):
+        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
         return attention_weights(q, k, sees, scale, bias) * kept / (1 - dropout) @ v
 
     found = differentiate(fast, *inputs, bias)
@@ -110,6 +111,20 @@ def test_dtypes_and_head_sizes(backend, dtype, size):
     inputs = random_inputs(1, 2, 130, 140, size, dtype)
     bias = random_bias("consecutive", 1, 2, 130, 140)
     assert_matches_reference(backend, inputs, random_adjacency(1, 130, 140), bias)
+
+
+@both_backends
+@pytest.mark.parametrize(("key_heads", "queries", "dropout"), [(2, 90, 0), (1, 1, 0), (3, 70, 0.2)])
+def test_query_heads_share_keys_and_values(backend, key_heads, queries, dropout):
+    q, k, v, grad_out = random_inputs(2, 6, queries, 100, 32)
+    k, v, sees = k[:, :key_heads], v[:, :key_heads], random_adjacency(2, queries, 100)
+    bias = random_bias("scattered", 2, 6, queries, 100)
+    kept = kept_weights(backend, 1, 2, 6, queries, 100, dropout) if dropout else 1
+    torch.manual_seed(1)
+    assert_matches_reference(backend, [q, k, v, grad_out], sees, bias, None, dropout, kept)
+    with torch.no_grad():  # on a CPU, this takes a third path
+        expected = adjacency_attention(q, k, v, sees, backend=backend)
+        assert error(adjacency_attention(q, k, v, sees), expected) < 1e-5
 
 
 @both_backends

@@ -122,7 +122,8 @@ def test_cuda_graph_replays_with_new_inputs_and_new_dropout(dropout):
     ("change", "message"),
     [
         ({"q": torch.zeros(2, 5, 32)}, r"q must be \[B, H, Lq, D\]"),
-        ({"v": torch.zeros(1, 2, 6, 32)}, r"k and v \[B, H, Lk, D\]"),
+        ({"v": torch.zeros(1, 2, 6, 32)}, r"k and v \[B, G, Lk, D\]"),
+        (dict.fromkeys("kv", torch.zeros(1, 3, 5, 32)), "where G divides H"),
         ({"k": torch.zeros(1, 2, 5, 32).half()}, "share a floating dtype"),
         ({"k": torch.zeros(1, 2, 5, 32, device="meta")}, "on one device"),
         ({"adjacency": torch.ones(1, 5, 5)}, "must be bool"),
