@@ -18,16 +18,18 @@ def load(
     device: str | None = None,
     precision: str = "auto",
     cache_bytes: int = CACHE_BYTES,
+    tiles: int | None = None,
 ) -> "Assistant":
-    """The model folder at a path or fsspec URL, on `device`: by default the GPU, if any.
+    """A model folder at a path or fsspec URL, or a pretrained model's name or folder.
 
-    It keeps the features of the latest pictures, up to `cache_bytes`.
+    `device` is by default the GPU, if any. It keeps what it has computed for the latest pictures
+    and dialogs, up to `cache_bytes`. A pretrained model cuts a picture into `tiles`.
     """
     from seesay.assistant import Assistant
     from seesay.inference.precision import for_inference
-    from seesay.models.folder import opened_model
+    from seesay.models.folder import opened_model, with_tiles
 
-    with opened_model(url, device) as (model, folder):
+    with opened_model(with_tiles(url, tiles), device) as (model, folder):
         return Assistant(for_inference(model, precision), cache_bytes, folder)
 
 

@@ -65,6 +65,7 @@ class Turn:
     result: Result | None = None
     shown: tuple[int, ...] = ()  # ids of the memories that come with the answer
     answers: tuple[str, ...] = ()  # where several people answered, all that they said
+    new_images: int = 0  # that come with this question. The first turn has all others
     confidence: float | None = field(default=None, compare=False)  # of an answer that a model wrote
 
 
@@ -76,7 +77,7 @@ class Dialog:
     caption: str = ""
     features: Mapping[str, np.ndarray] = field(default_factory=dict, compare=False)  # [rows, width]
     album: Album | None = None  # stands in place of an image
-    system: str = ""  # a chat's instructions, which neither paper's model reads
+    system: str = ""  # a chat's instructions, which only a pretrained model reads
 
     @property
     def image_names(self) -> list[str | None]:

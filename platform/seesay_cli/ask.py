@@ -8,14 +8,14 @@ from pathlib import Path
 
 from seesay.errors import SeesayError
 from seesay.files import user_path
-from seesay_cli.options import add_decoding_options
+from seesay_cli.options import add_decoding_options, add_model_options
 
 FIGURE_TYPES = (".png", ".jpg", ".jpeg", ".webp", ".pdf")
 
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a model folder")
+    add_model_options(parser)
     add(
         "image",
         type=os.path.expanduser,
@@ -24,6 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     )
     add("question", metavar="QUESTION", nargs="?", help="without one, a chat")
     add("--caption", default="", metavar="TEXT", help="a sentence that describes the picture")
+    add("--system", default="", metavar="TEXT", help="instructions, for a pretrained model")
     add(
         "--turn",
         nargs=2,

@@ -1,4 +1,4 @@
-"""copy a model with its vision models, for machines with no model hub"""
+"""copy a model with the pretrained models that it needs, for machines with no model hub"""
 
 from argparse import ArgumentParser, Namespace
 
@@ -11,12 +11,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     import shutil
 
-    import msgspec
-
     from seesay.errors import SeesayError
+    from seesay.hub import BASE_FILE, Pinned
     from seesay.models.files import MOMENTS_FILE, WEIGHTS_FILE, ModelFiles
     from seesay.models.folder import check_intact, read_config
-    from seesay.vision.backbones import BACKBONES, Recipe, bundle
+    from seesay.vision.backbones import BACKBONES
 
     extractors = [spec["extractor"] for spec in read_config(args.model)["features"].values()]
     model, out = ModelFiles(args.model), ModelFiles(args.out)
@@ -33,5 +32,7 @@ def run(args: Namespace) -> None:
                 shutil.copyfile(source / name, folder / name)
         for extractor in extractors:
             if extractor.get("output") in BACKBONES:  # imported features have no model
-                bundle(msgspec.convert(extractor, Recipe), folder)
+                Pinned(name=extractor["name"], revision=extractor["revision"]).bundle(folder)
+        if (folder / BASE_FILE).exists():
+            Pinned.load(folder).bundle(folder)
     print(args.out)

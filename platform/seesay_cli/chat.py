@@ -45,7 +45,7 @@ class Chat:
         self.pictures = self.visual.pictures
         if self.pictures == (args.image,):
             read_image(args.image, for_side=1)  # a bad file need not wait for the model
-        self.assistant = seesay.load(args.model, precision=args.precision)
+        self.assistant = seesay.load(args.model, precision=args.precision, tiles=args.tiles)
         if not self.assistant.model.generates and not args.options:
             raise SeesayError("this model ranks answers and writes none: give --options")
         self.boxes = self.assistant.processor.boxes(self.visual) if args.explain else {}
@@ -55,10 +55,12 @@ class Chat:
 
     def ask(self, question: str) -> None:
         assistant, options, caption = self.assistant, self.args.options or (), self.args.caption
-        prompt = assistant.prompt(self.visual, question, self.history, caption)
+        prompt = assistant.prompt(self.visual, question, self.history, caption, self.args.system)
         (done,) = assistant.complete([prompt], options, self.decoding)
         if done.dropped_turns:
             note(f"no room for the oldest turns: {done.dropped_turns} left out")
+        if done.cut_short:
+            note(f"the answer was cut at {done.tokens} tokens")
         report_unknown_words(assistant, question, caption, *options)
         turn, pairs = done.turn, zip(done.scores, options, strict=True)
         ranked = sorted(pairs, key=lambda pair: -pair[0])

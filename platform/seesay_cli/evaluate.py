@@ -6,7 +6,12 @@ from dataclasses import fields
 
 from seesay.errors import note
 from seesay.tasks import TASKS
-from seesay_cli.options import add_decoding_options, add_options, decoding_options
+from seesay_cli.options import (
+    add_decoding_options,
+    add_model_options,
+    add_options,
+    decoding_options,
+)
 from seesay_cli.score import print_metrics
 
 FILE_OPTIONS = "images", "columns", "skip_bad"
@@ -15,7 +20,7 @@ OWN_OPTIONS = "swap_images", "workers", "batch_size", "precision", "loss", "pred
 
 def add_arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a model folder")
+    add_model_options(parser)
     add("data", metavar="DATA", help="a shard set, or your own JSON, CSV, TSV or Parquet file")
     add("--swap-images", action="store_true", help="show other pictures, and give the gain")
     add("--loss", action="store_true", help="also give the loss for each token of the answers")
@@ -50,10 +55,11 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     from seesay.evaluation import Decoding, evaluate
+    from seesay.models.folder import with_tiles
 
     options = {name: value for name, value in vars(args).items() if name in args.passed_on}
     decoding = Decoding(**decoding_options(args))
-    metrics = evaluate(args.model, args.data, decoding=decoding, **options)
+    metrics = evaluate(with_tiles(args.model, args.tiles), args.data, decoding=decoding, **options)
     if args.swap_images and not args.json:
         print("With swapped pictures. A gain is what the right ones add.", file=sys.stderr)
     print_metrics(metrics, args.json)

@@ -26,10 +26,10 @@ def ask_folder(args: Namespace) -> None:
     if args.out:
         check_table(args.out, COLUMNS)
     paths = _pictures_in(folder)
-    assistant = seesay.load(args.model, precision=args.precision)
+    assistant = seesay.load(args.model, precision=args.precision, tiles=args.tiles)
     report_unknown_words(assistant, args.question, args.caption, *args.options or ())
     asked = args.question, [tuple(turn) for turn in args.turn], args.caption, args.options or ()
-    replies = assistant.reply_to_each(paths, *asked, **decoding_options(args))
+    replies = assistant.reply_to_each(paths, *asked, args.system, **decoding_options(args))
 
     rows = []
     interval_s = 0.1 if sys.stderr.isatty() else 15  # a log file needs few lines

@@ -9,7 +9,10 @@ from importlib import import_module
 from seesay.errors import SeesayError, note
 
 # Each is a module of this package with `add_arguments(parser)` and `run(args)`.
-COMMANDS = ["demo", "prepare", "inspect", "train", "evaluate", "score", "ask", "serve", "bundle"]
+COMMANDS = [
+    *("demo", "prepare", "inspect", "train", "evaluate", "score"),
+    *("ask", "serve", "bundle", "export"),
+]
 
 
 def build_parser(chosen: Sequence[str] = COMMANDS) -> argparse.ArgumentParser:

@@ -11,6 +11,12 @@ from seesay.files import user_path
 from seesay.tasks import Flag
 
 
+def add_model_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="a model folder, or a pretrained model's name or folder")
+    add("--tiles", type=int, metavar="N", help="of a picture, for a pretrained model (default: 1)")
+
+
 def add_decoding_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("writing answers").add_argument
     add("--beams", type=int, default=1, metavar="N", help="for beam search (default: 1, greedy)")

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from contextlib import suppress
 
 from seesay.files import user_path
+from seesay_cli.options import add_model_options
 
 # Those of `seesay_serving.app.Settings`, which holds their defaults.
 SETTINGS = {
@@ -13,13 +14,13 @@ SETTINGS = {
     "precision": (str, "auto, fp32, bf16 or int8 (default: auto)"),
     "slots": (int, "answers that a replica writes at once"),
     "max_requests": (int, "requests that a replica holds before it answers 503"),
-    "cache_mib": (int, "room in each replica for the features of recent pictures"),
+    "cache_mib": (int, "room in each replica for recent pictures and dialogs"),
     "name": (str, "what /v1/models calls the model"),
 }
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a model folder: a path or fsspec URL")
+    add_model_options(parser)
     parser.add_argument(
         "--host",
         default="127.0.0.1",
@@ -44,7 +45,9 @@ def run(args: Namespace) -> None:
 
     given = {name: value for name in SETTINGS if (value := getattr(args, name)) is not None}
     with (
-        serving(args.model, args.host, args.port, out=args.out, **given) as server,
+        serving(
+            args.model, args.host, args.port, out=args.out, tiles=args.tiles, **given
+        ) as server,
         suppress(KeyboardInterrupt),
     ):
         signal.signal(signal.SIGTERM, signal.default_int_handler)

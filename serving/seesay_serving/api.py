@@ -115,7 +115,7 @@ def _openai_routes(service: Service, name: str) -> APIRouter:
     )
     async def chat(request: openai.ChatRequest) -> openai.Completion | Response:
         """OpenAI's protocol, with one image for each conversation."""
-        question = request.as_question()
+        question = request.as_question(service.max_tokens)
         if not question.stream:
             return openai.completion(await service.answer(question), name)
         return await _events(openai.chunks(service.stream(question), request, name))

@@ -12,7 +12,7 @@ from ray.serve.config import BackpressureConfig
 import seesay
 from seesay.backends import ray_state
 from seesay.cluster import is_private
-from seesay.storage import absolute_url
+from seesay.models.folder import pinned_url, with_tiles
 from seesay_serving.api import build_api
 from seesay_serving.limits import MAX_REQUESTS, RETRY_AFTER_S
 from seesay_serving.metrics import ServingMetrics
@@ -25,7 +25,8 @@ DRAIN_S = 50  # how long a replica that is told to stop may go on with what it h
 class Settings(BaseModel, extra="forbid", frozen=True):
     """The application's `args`. A Serve config's `deployments` can set anything else."""
 
-    model: str  # a model folder: a path or fsspec URL
+    model: str  # a model folder's path or fsspec URL, or a pretrained model's name or folder
+    tiles: int | None = None  # of a picture, for a pretrained model
     name: str = "seesay"  # what /v1/models calls it
     precision: Literal["auto", "fp32", "bf16", "int8"] = "auto"
     replicas: int = Field(1, ge=1)
@@ -92,5 +93,6 @@ def application(settings: Settings, **options: Any) -> serve.Application:
     if settings.gpus:
         chosen["ray_actor_options"] = {"num_gpus": settings.gpus}
     replica = Replica.options(**chosen | options)  # type: ignore[attr-defined]
-    settings = settings.model_copy(update={"model": absolute_url(settings.model)})
+    model = pinned_url(with_tiles(settings.model, settings.tiles))  # the same for every replica
+    settings = settings.model_copy(update={"model": model, "tiles": None})
     return replica.bind(settings, read_api_key())

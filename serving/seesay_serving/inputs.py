@@ -22,8 +22,8 @@ def read_visual(request: Question, specs: Mapping[str, FeatureSpec]) -> VisualIn
     if request.graph is None:
         if request.photos is not None:
             raise SeesayError("photos belong to a graph, and there is none")
-        images = () if request.image is None else (_decode("image", request.image),)
-        return VisualInput(images, features)
+        images = [request.image] if isinstance(request.image, str) else request.image or []
+        return VisualInput(tuple(_decode("image", text) for text in images), features)
     if request.image is not None:
         raise SeesayError("give an image or a graph, not both: a graph's pictures go in photos")
     album = read_graph(request.graph)

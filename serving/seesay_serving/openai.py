@@ -4,13 +4,14 @@ import json
 import time
 import uuid
 from collections.abc import AsyncIterator
+from itertools import chain
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field, field_validator
 
 from seesay.errors import SeesayError
 from seesay_serving.albums import AlbumCall
-from seesay_serving.limits import MAX_HISTORY_TURNS, MAX_MESSAGE_PARTS, MAX_TOKENS, Items
+from seesay_serving.limits import MAX_HISTORY_TURNS, MAX_MESSAGE_PARTS, Items
 from seesay_serving.schemas import AnswerReply, AnswerRequest, Context
 
 # Fields that would change the reply, each with the values that ask for nothing.
@@ -60,6 +61,10 @@ class Message(BaseModel):
     def texts(self) -> list[str]:
         return [part.text for part in self.content if isinstance(part, TextPart)]
 
+    @property
+    def images(self) -> list[str]:
+        return [part.image_url.url for part in self.content if isinstance(part, ImagePart)]
+
 
 class StreamOptions(BaseModel):
     include_usage: bool | None = None
@@ -70,45 +75,47 @@ class ChatRequest(Context, extra="allow"):
     messages: list[Message] = Field(min_length=1, max_length=4 * MAX_HISTORY_TURNS)
     stream: bool | None = None
     stream_options: StreamOptions | None = None
-    max_completion_tokens: int | None = Field(None, ge=1, description=f"Capped at {MAX_TOKENS}.")
+    max_completion_tokens: int | None = Field(None, ge=1, description="Capped at the limit.")
     max_tokens: int | None = Field(None, ge=1, description="Its older name.")
     temperature: float | None = None
     top_p: float | None = None
     seed: int | None = None
 
-    def as_question(self) -> AnswerRequest:
+    def as_question(self, max_tokens: int) -> AnswerRequest:
         for name, value in (self.model_extra or {}).items():
             if name in UNSUPPORTED and value not in (None, *UNSUPPORTED[name]):
                 raise SeesayError(f"{name} is not supported: leave it out")
-        parts = [part for message in self.messages for part in message.content]
-        images = {part.image_url.url for part in parts if isinstance(part, ImagePart)}
-        if len(images) > 1:
-            raise SeesayError(f"a conversation is about one image, and this has {len(images)}")
-        *history, question = self._turns()
+        images: list[str] = []
+        *history, question = self._turns(images)
+        instructions = (m.texts for m in self.messages if m.role in ("system", "developer"))
         most = self.max_completion_tokens or self.max_tokens
         shared = (*Context.model_fields, "stream", "temperature", "top_p", "seed")
         fields = {name: getattr(self, name) for name in shared} | {
-            "image": next(iter(images), None),
-            "question": question["question"],
+            **question,
+            "image": images or None,
+            "system": "\n".join(chain(*instructions)),
             "history": history,
-            "max_tokens": most and min(most, MAX_TOKENS),
+            "max_tokens": most and min(most, max_tokens),
         }
         return AnswerRequest.model_validate({n: v for n, v in fields.items() if v is not None})
 
-    def _turns(self) -> list[dict[str, Any]]:
-        """The models follow no instructions, so system messages are left out, as is a greeting."""
+    def _turns(self, images: list[str]) -> list[dict[str, Any]]:
+        """A greeting is left out. `images` gets each picture once, however often it is sent."""
         turns: list[dict[str, Any]] = []
         asked: list[str] = []
+        seen, earlier = set[str](), 0
         for message in self.messages:
-            if message.role == "user":
-                asked += message.texts
-            elif message.role == "assistant" and asked:
+            if message.role == "assistant" and asked:
                 said = {"question": " ".join(asked), "answer": " ".join(message.texts)}
-                turns.append(said | {"call": message.call, "memories": message.memories or []})
-                asked = []
+                said_of_album = {"call": message.call, "memories": message.memories or []}
+                turns.append({**said, **said_of_album, "new_images": len(images) - earlier})
+                asked, earlier = [], len(images)
+            asked += message.texts if message.role == "user" else []
+            images += [url for url in dict.fromkeys(message.images) if url not in seen]
+            seen.update(message.images)
         if not asked:
             raise SeesayError("messages must end with a question from the user")
-        return [*turns, {"question": " ".join(asked)}]
+        return [*turns, {"question": " ".join(asked), "new_images": len(images) - earlier}]
 
 
 class AssistantMessage(BaseModel):

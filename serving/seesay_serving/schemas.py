@@ -12,6 +12,10 @@ from seesay_serving.limits import Items
 
 Text = Annotated[str, Field(max_length=limits.MAX_TEXT_CHARACTERS)]
 Name = Annotated[str, Field(max_length=100)]
+NewImages = Annotated[
+    int,
+    Field(ge=0, description="How many of `image` come with it. The first question has all others."),
+]
 
 
 class Body(BaseModel):
@@ -20,6 +24,7 @@ class Body(BaseModel):
 
 class PastTurn(Body):
     question: Text
+    new_images: NewImages = 0
     answer: Text
     call: AlbumCall | None = Field(None, description="For an album: as the reply gave it.")
     memories: list[int] = Field([], max_length=limits.MAX_MEMORIES, description="The same.")
@@ -33,7 +38,13 @@ class PastTurn(Body):
 
     def turn(self) -> Turn:
         call = self.call.call() if self.call else None
-        return Turn(self.question, self.answer, call=call, shown=tuple(self.memories))
+        return Turn(
+            self.question,
+            self.answer,
+            call=call,
+            shown=tuple(self.memories),
+            new_images=self.new_images,
+        )
 
 
 class Context(BaseModel):
@@ -52,8 +63,14 @@ class Context(BaseModel):
 
 
 class Question(Context, Body):
-    image: str | None = Field(None, description="The picture's file in base64, or a data URL.")
+    image: str | Items[str] | None = Field(
+        None,
+        description="The picture's file in base64, or a data URL. A pretrained model also takes "
+        "none, or a list.",
+    )
     question: Text = Field(pattern=r"\S")
+    new_images: NewImages = 0
+    system: Text = Field("", description="Instructions, which only a pretrained model follows.")
     history: list[PastTurn] = Field(
         [], max_length=limits.MAX_HISTORY_TURNS, description="Oldest first."
     )

@@ -23,9 +23,8 @@ from ray import serve
 from seesay.backends.ray_state import auth_headers
 from seesay.cluster import connect, place
 from seesay.errors import SeesayError
-from seesay.models.folder import read_config
+from seesay.models.folder import check_loadable, with_tiles
 from seesay.monitoring import address, write_prometheus_config
-from seesay.storage import absolute_url
 from seesay_serving.app import Settings, application
 from seesay_serving.middleware import key_headers, read_api_key, require_key_beyond_loopback
 
@@ -75,8 +74,8 @@ def serving(
     `out` takes prometheus.yml and the replicas' logs. `settings` are those of `app.Settings`.
     """
     host, port = usable_address(host, port)
-    chosen = _checked(model=absolute_url(str(model_url)), **settings)
-    read_config(chosen.model)
+    chosen = _checked(model=str(model_url), **settings)
+    check_loadable(with_tiles(chosen.model, chosen.tiles))
     with ExitStack() as stack:
         out = Path(out or stack.enter_context(tempfile.TemporaryDirectory(prefix="seesay-serve-")))
         (logs := out.resolve() / "logs").mkdir(parents=True, exist_ok=True)

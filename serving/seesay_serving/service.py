@@ -9,19 +9,20 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from seesay.assistant import Assistant
-from seesay.dialog import Prompt
+from seesay.dialog import Prompt, Turn
 from seesay.inference.engine import Engine
 from seesay.inference.request import Completion, Request, token_limit
-from seesay.inference.sampler import GREEDY
+from seesay.inference.sampler import GREEDY, Decoding
 from seesay.vision.processor import VisualInput
 from seesay_serving import schemas
 from seesay_serving.albums import AlbumCall
 from seesay_serving.inputs import read_visual
-from seesay_serving.limits import MAX_REQUESTS, MAX_TOKENS
+from seesay_serving.limits import MAX_REQUESTS, SHORT_MAX_TOKENS
 from seesay_serving.metrics import ServingMetrics
 from seesay_serving.schemas import AnswerReply, AnswerRequest, Question, RankReply, RankRequest
 
 REPORT_S = 0.5  # Ray exports a gauge only if it was set since the last export
+WARM_UP_TOKENS = 4
 
 T = TypeVar("T")
 
@@ -54,8 +55,9 @@ class Service:
         # New pictures queue here, where a client that leaves can still withdraw its own.
         self._vision = ThreadPoolExecutor(1, "seesay-vision")
         self._preparing, self._warm = 0, False
-        max_tokens = max(MAX_TOKENS, token_limit(self.model, GREEDY))
-        self.engine = Engine(self.model, slots, max_tokens, max_requests, self._count_step)
+        self.max_tokens = max(SHORT_MAX_TOKENS, token_limit(self.model, GREEDY))
+        sizes = slots, self.max_tokens, max_requests
+        self.engine = Engine(self.model, *sizes, self._count_step, prefixes=assistant.prefixes)
         self._warm_up()
         self.processor.cache.on_use, self._warm = metrics.count_pictures, True
 
@@ -113,7 +115,8 @@ class Service:
         while True:
             self.metrics.waiting.set(self._preparing + self.engine.waiting)
             self.metrics.running.set(self.engine.running)
-            self.metrics.cache_bytes.set(self.processor.cache.bytes_held)
+            caches = self.processor.cache, self.assistant.prefixes
+            self.metrics.cache_bytes.set(sum(cache.bytes_held for cache in caches))
             await asyncio.sleep(REPORT_S)
 
     async def _complete(self, asked: Asked, request: Request) -> Completion:
@@ -131,7 +134,8 @@ class Service:
 
         def ask(visual: VisualInput) -> Asked:
             history = [turn.turn() for turn in request.history]
-            prompt = self.assistant.prompt(visual, request.question, history, request.caption)
+            turn = Turn(request.question, new_images=request.new_images)
+            prompt = self.assistant.prompt(visual, turn, history, request.caption, request.system)
             texts = request.question, request.caption, *getattr(request, "options", ())
             unknown = self.assistant.unknown_words(*texts)
             return Asked(visual, prompt, unknown, time.monotonic() - began)
@@ -167,5 +171,5 @@ class Service:
             self.assistant.prompt, self.processor.blank(), "what is it?"
         ).result()
         if self.model.generates:
-            self.engine.answer(prompt).result()
+            self.engine.answer(prompt, Decoding(WARM_UP_TOKENS)).result()
         self.engine.rank(prompt, ["yes", "no"]).result()

@@ -21,10 +21,9 @@ from seesay.inference.precision import for_inference
 from seesay.inference.request import Completion, Request
 from seesay.inference.sampler import Decoding
 from seesay.inference.scheduler import complete
-from seesay.models.folder import load_model
+from seesay.models.folder import load_model, pinned_url
 from seesay.models.interface import DialogModel
 from seesay.shards import ShardSet
-from seesay.storage import absolute_url
 from seesay.tasks.metrics import Metrics, Predictions, ranks_from_scores
 from seesay.tasks.ratios import Ratio
 from seesay.training.objectives import objective_for
@@ -60,7 +59,7 @@ class Predictor:
         self, model: DialogModel | str | Path, precision: str, pieces: Sequence[Piece], workers: int
     ) -> Generator[Predictions, None, None]:
         """Workers load a model's folder themselves. A model in memory is sent to them."""
-        source = model if isinstance(model, DialogModel) else absolute_url(model)
+        source = model if isinstance(model, DialogModel) else pinned_url(model)
 
         def start() -> Callable[[Piece], list[Predictions]]:
             torch.set_num_threads(placement.threads)

@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from seesay.dialog import Prompt, single_step
+from seesay.inference.prefix_cache import PrefixCache
 from seesay.inference.request import Completion, Request
 from seesay.inference.sampler import GREEDY, Decoding
 from seesay.inference.scheduler import OFFLINE_STEP_TOKENS, Scheduler
@@ -37,9 +38,10 @@ class Engine:
         max_waiting: int = 256,
         on_step: Callable[[int], object] = lambda batch_size: None,
         step_tokens: int | None = None,
+        prefixes: PrefixCache | None = None,
     ) -> None:
         step_tokens = step_tokens or tokens_for_a_step(model)
-        self._scheduler = Scheduler(model, slots, max_tokens, step_tokens, on_step)
+        self._scheduler = Scheduler(model, slots, max_tokens, step_tokens, on_step, prefixes)
         self._model, self._max_waiting = model, max_waiting
         self._open: dict[Request, bool] = {}  # with whether the scheduler has them yet
         self._changed, self._closed = threading.Condition(), False

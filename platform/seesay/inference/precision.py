@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from seesay.errors import SeesayError
 from seesay.linear import cpu_has
 from seesay.models.interface import DialogModel
+from seesay.models.lora import merge_adapters
 
 PRECISIONS = "auto", "fp32", "bf16", "int8"
 
@@ -27,6 +28,7 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
     if precision == "int8" and not on_x86:
         raise SeesayError("int8 needs an x86 CPU with AVX2: use bf16 on a GPU, and fp32 elsewhere")
 
+    merge_adapters(model)
     _ = model.parameter_count  # now, since packed layers hide their weights
     model.eval().requires_grad_(False)
     for parameter in model.parameters():  # buffers, such as the features' scales, stay exact

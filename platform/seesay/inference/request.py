@@ -14,7 +14,7 @@ from torch import Tensor
 
 from seesay.dialog import Prompt, Steps, Turn, single_step
 from seesay.inference.sampler import GREEDY, BeamSearch, Decoding, Sampler, TokenSampler
-from seesay.models.interface import DialogModel, Tokenized, Tokens
+from seesay.models.interface import DialogModel, Tokens
 
 OPTION_WEIGHT = 2  # an option's token also passes the head, and costs about two of a prompt's
 
@@ -25,6 +25,7 @@ class Completion:
     scores: list[float] = field(default_factory=list)  # of the options
     tokens: int = 0  # those generated, a call's included
     prompt_tokens: int = 0
+    cached_tokens: int = 0  # of those, how many the prefix cache held
     dropped_turns: int = 0
     cut_short: bool = False  # by `max_tokens`
     queue_s: float = 0.0
@@ -53,7 +54,7 @@ class Request:
         self.started = False
         self._steps, self._asked_at, self._streamed = steps, time.monotonic(), ""
         # Of the current step:
-        self.tokenized: Tokenized
+        self.tokenized: Any  # the model's `Tokenized`
         self.option_tokens: Sequence[Tokens] = ()
         self.sampler: Sampler
 

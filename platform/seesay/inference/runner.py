@@ -3,12 +3,15 @@
 import math
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import accumulate, chain, islice, pairwise
+from typing import Any
 
 from seesay.errors import SeesayError
+from seesay.inference.prefix_cache import PrefixCache
 from seesay.inference.request import Request
-from seesay.models.interface import Cache, DialogModel
+from seesay.models.interface import Cache, CausalModel, DialogModel
 
 
 class ModelRunner:
@@ -38,8 +41,8 @@ class ModelRunner:
         taken = set(chain(*self.running.values()))
         free = (slot for slot in range(self.slots) if slot not in taken)
         slots = {request: list(islice(free, request.decoding.beams)) for request in requests}
-        firsts, prompts = [own[0] for own in slots.values()], [r.tokenized for r in requests]
-        tokens = self.cache.insert(firsts, self.model.prefill(prompts))
+        firsts = [own[0] for own in slots.values()]
+        tokens = self.cache.insert(firsts, self._read(requests))
         for request in requests:
             request.start_sampling(self.model, self.max_tokens)
         self._first_tokens.update(zip(firsts, tokens, strict=True))
@@ -58,19 +61,23 @@ class ModelRunner:
         return ended
 
     def score(self, requests: list[Request]) -> None:
-        prefilled = self.model.prefill([request.tokenized for request in requests])
-        scores = self.model.score(prefilled, [request.option_tokens for request in requests])
+        scores = self.model.score(
+            self._read(requests), [request.option_tokens for request in requests]
+        )
         _rank(requests, [row.tolist() for row in scores])
 
     def score_in_chunks(self, request: Request, chunk_tokens: int) -> Iterator[None]:
         """It pauses after the prefill, and between chunks."""
-        prefilled, scores = self.model.prefill([request.tokenized]), list[float]()
+        prefilled, scores = self._read([request]), list[float]()
         while (done := len(scores)) < len(request.options):
             yield
             fitting = bisect_right(list(accumulate(request.option_costs[done:])), chunk_tokens)
             chunk = request.option_tokens[done : done + max(fitting, 1)]
             scores += self.model.score(prefilled, [chunk])[0].tolist()
         _rank([request], [scores])
+
+    def _read(self, requests: list[Request]) -> Any:
+        return self.model.prefill([request.tokenized for request in requests])
 
     def _decode(self) -> None:
         beams = {request: request.sampler.beams for request in self.running}
@@ -104,6 +111,47 @@ class ModelRunner:
             self.cache.reorder(list(moves), list(moves.values()))
             for own in self.running.values():
                 own[:] = [moves.get(slot, slot) for slot in own]
+
+
+class CausalRunner(ModelRunner):
+    """It reads only what the prefix cache lacks, and can read a prompt in chunks."""
+
+    model: CausalModel
+    cache: Any
+
+    def __init__(
+        self, model: CausalModel, slots: int, max_tokens: int, prefixes: PrefixCache
+    ) -> None:
+        super().__init__(model, slots, max_tokens)
+        self.prefixes = prefixes
+
+    def unread(self, request: Request) -> int:
+        """The prompt's tokens that are left, once it has taken what the prefix cache holds."""
+        if (prompt := request.tokenized).states is None:
+            request.tokenized = replace(prompt, states=self.prefixes.get(prompt.tokens[:-1]))
+            request.completion.cached_tokens = request.tokenized.known
+        return prompt.length - request.tokenized.known
+
+    def read_ahead(self, requests: list[Request], tokens: int) -> None:
+        for request in requests:
+            (request.tokenized,) = self.model.prefill([request.tokenized], tokens)
+
+    def decode(self) -> list[Request]:
+        slots = dict(self.running)
+        ended = super().decode()
+        for request in ended:  # the next question will come after this answer
+            if len(slots[request]) == 1 and not request.sampler.beams:
+                states = self.cache.states(slots[request][0])
+                tokens = request.tokenized.tokens + request.sampler.tokens
+                self.prefixes.put(tokens[: states.shape[-2]], states)
+        return ended
+
+    def _read(self, requests: list[Request]) -> Any:
+        prompts = super()._read(requests)
+        for request, prompt in zip(requests, prompts, strict=True):
+            self.prefixes.put(prompt.tokens, prompt.states)
+            request.tokenized = replace(request.tokenized, states=None)  # its caller may keep it
+        return prompts
 
 
 def _rank(requests: Sequence[Request], scores: Sequence[list[float]]) -> None:

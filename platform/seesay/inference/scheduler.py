@@ -3,17 +3,20 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import chain, islice
 
 import torch
 
 from seesay.errors import SeesayError
+from seesay.inference.prefix_cache import PrefixCache
 from seesay.inference.request import OPTION_WEIGHT, Completion, Request, token_limit
-from seesay.inference.runner import ModelRunner
-from seesay.models.interface import MAX_TEXT_TOKENS, DialogModel
+from seesay.inference.runner import CausalRunner, ModelRunner
+from seesay.models.interface import MAX_TEXT_TOKENS, CausalModel, DialogModel
 
 OFFLINE_STEP_TOKENS = 2**16  # with no one waiting, only memory bounds a step
 GPU_FACTOR = 8  # a GPU takes so many of a CPU's steps at once
+CHUNKS_IN_A_STEP = 4  # a long prompt's chunks are shorter, since each sees all before it
 # After a prefill, only decode for this share of the time that it took. Otherwise a stream of new
 # requests lets a long answer advance by just one token for each of them.
 DECODING_SHARE = 0.3
@@ -30,11 +33,15 @@ class Scheduler:
         max_tokens: int,
         step_tokens: int | None = None,
         on_step: Callable[[int], object] = lambda batch_size: None,
+        prefixes: PrefixCache | None = None,
     ) -> None:
         self.runner, self._on_step = ModelRunner(model, slots, max_tokens), on_step
         self._longest_prompt = step_tokens or OFFLINE_STEP_TOKENS
         self._longest_option = step_tokens // OPTION_WEIGHT if step_tokens else MAX_TEXT_TOKENS
         self._step_tokens = self._longest_prompt * (1 if model.device.type == "cpu" else GPU_FACTOR)
+        if isinstance(model, CausalModel):
+            self.runner = CausalRunner(model, slots, max_tokens, prefixes or PrefixCache())
+            self._longest_prompt = OFFLINE_STEP_TOKENS
         self._decoding_share = DECODING_SHARE if step_tokens else 0
         self._new: list[Request] = []  # not yet tokenized
         self._to_generate: deque[Request] = deque()
@@ -113,12 +120,21 @@ class Scheduler:
         while queue:
             if not (request := queue[0]).future.done():
                 tokens, slots = tokens - request.cost, slots - request.decoding.beams
-                if slots < 0 or (admitted and tokens < 0):
+                if slots < 0 or (admitted and tokens < 0) or self._reads_ahead(request, admitted):
                     break
                 request.start()
                 admitted.append(request)
             queue.popleft()
         return admitted
+
+    def _reads_ahead(self, request: Request, admitted: list[Request]) -> bool:
+        """Whether its prompt is too long for now. If it is first in line, a chunk is then read."""
+        runner, chunk = self.runner, self._step_tokens // CHUNKS_IN_A_STEP
+        if not isinstance(runner, CausalRunner) or runner.unread(request) <= chunk:
+            return False
+        if not admitted:
+            _isolating_faults(partial(runner.read_ahead, tokens=chunk), [request])
+        return True
 
     def _generate(self) -> None:
         runner, began, admitted = self.runner, time.monotonic(), []

@@ -21,8 +21,8 @@ RECORD_FILE = "training.json"  # written first and removed last: it marks half a
 MOMENTS_FILE = "optimizer.safetensors"
 # What seesay wrote, where no config.json lists it: before format 4, or in half a folder.
 USUAL_FILES = re.compile(
-    r"(config|training|t5|bert|tokenizer|vocabulary)\.json|(model|optimizer)\.safetensors"
-    r"|vision/[0-9a-f]{40,64}/[^/]+\.(json|safetensors)"
+    r"(config|training|base|t5|bert|tokenizer|vocabulary)\.json|(model|optimizer)\.safetensors"
+    r"|vision/[0-9a-f]{40,64}/[^/]+\.(json|jinja|safetensors)"
 )
 SCRATCH = re.compile(r"\.partial-([0-9a-f]{8}-)?[a-z0-9_]{8}")
 

@@ -1,6 +1,7 @@
 """The model folder: config.json, safetensors weights, and a tokenizer or vocabulary."""
 
 import json
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -14,6 +15,8 @@ from torch.overrides import TorchFunctionMode
 
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
+from seesay.families import check_tiles, family_of
+from seesay.hub import BASE_FILE, BUNDLE_FOLDER, Pinned, is_hub_name, loading
 from seesay.lazy import LazyClasses
 from seesay.models.files import (
     CONFIG_FILE,
@@ -24,11 +27,13 @@ from seesay.models.files import (
     ModelFiles,
 )
 from seesay.models.interface import DialogModel, ModelConfig
+from seesay.models.lora import Lora
 
 MODELS: Mapping[str, type[DialogModel]] = LazyClasses(
     {
         "crossmod": "seesay.models.crossmod:FlanT5",
         "raanet": "seesay.models.raanet:RaaNet",
+        "vlm": "seesay.models.vlm:Vlm",
     }
 )
 
@@ -53,33 +58,86 @@ def load_model(url: str | Path, device: torch.device | str | None = None) -> Dia
 @contextmanager
 def opened_model(
     url: str | Path, device: torch.device | str | None
-) -> Iterator[tuple[DialogModel, Path]]:
-    """The model, and for the time being its files as a local folder."""
+) -> Iterator[tuple[DialogModel, Path | None]]:
+    """The model, and for the time being its files as a local folder, if it is one of seesay's."""
+    device = device or ("cuda" if torch.cuda.is_available() else "cpu")
+    if pretrained := _pretrained(url):
+        from seesay.models.vlm import Vlm, VlmConfig
+
+        base, tiles = pretrained
+        yield Vlm(VlmConfig(base=base.name, tiles=tiles, lora=None), base).to(device).eval(), None
+        return
     record = read_config(url)
-    kind = MODELS[record["model"]]
     with ModelFiles(url).reading() as folder:
         check_intact(url, folder)
         try:
-            features = {
-                name: FeatureSpec(**{**spec, "grid": spec["grid"] and tuple(spec["grid"])})
-                for name, spec in record["features"].items()
-            }
-            with _NoRandomInit():
-                model = kind.restore(kind.Config(**record["config"]), features, folder)
-            model.load_state_dict(load_file(folder / WEIGHTS_FILE))
-            model.longest_answer = record.get("longest_answer", 0)
+            model = _restore(record, folder)
         except Exception as error:  # the tokenizers library raises nothing narrower
+            if isinstance(error, SeesayError) and (folder / BASE_FILE).exists():  # about its base
+                raise
             cause = " ".join(f"{type(error).__name__}: {error}".split())[:300]
             raise SeesayError(f"{url}: the model folder is damaged ({cause})") from error
-        yield model.to(device or ("cuda" if torch.cuda.is_available() else "cpu")).eval(), folder
+        yield model.to(device).eval(), folder
+
+
+def _restore(record: dict[str, Any], folder: Path) -> DialogModel:
+    kind, settings = MODELS[record["model"]], record["config"]
+    features = {
+        name: FeatureSpec(**{**spec, "grid": spec["grid"] and tuple(spec["grid"])})
+        for name, spec in record["features"].items()
+    }
+    lora = {"lora": Lora(**settings["lora"])} if settings.get("lora") else {}
+    with _NoRandomInit():
+        model = kind.restore(kind.Config(**settings | lora), features, folder)
+    borrowed = {name: value for name, value in model.state_dict().items() if name in model.borrowed}
+    model.load_state_dict(borrowed | load_file(folder / WEIGHTS_FILE))
+    model.longest_answer = record.get("longest_answer", 0)
+    return model
+
+
+def with_tiles(url: str | Path, tiles: int | None) -> str | Path:
+    """A pretrained model's name or folder, with the tiles that it is to cut a picture into."""
+    return url if tiles is None else f"{url},tiles={tiles}"
+
+
+def pinned_url(url: str | Path) -> str:
+    """What gives the same model later, and in another working directory."""
+    if pretrained := _pretrained(url):
+        return str(with_tiles(str(pretrained[0]), pretrained[1]))
+    return ModelFiles(url).absolute_url
+
+
+def check_loadable(url: str | Path) -> None:
+    if not _pretrained(url):
+        read_config(url)
+
+
+def _pretrained(url: str | Path) -> tuple[Pinned, int] | None:
+    """If `url` is a name on the hub or a folder of transformers': that model, and its tiles."""
+    name, tiles, *_ = *re.split(r",tiles=(-?\d{1,9})$", str(url)), None
+    files = ModelFiles(name := str(name))
+    if not (is_hub_name(name) or (files.is_local and "model_type" in files.read_json(CONFIG_FILE))):
+        if tiles:
+            raise SeesayError(f"{name} is no pretrained model, and only those take tiles")
+        return None
+    try:
+        with loading(name):
+            base = Pinned.of(name)
+            check_tiles(int(tiles or 1))
+    except SeesayError as error:
+        if is_hub_name(name):
+            raise SeesayError(f"{name}: no model folder here, and {error}") from error
+        raise
+    family_of(base)
+    return base, int(tiles or 1)
 
 
 def check_intact(url: str | Path, folder: Path) -> None:
     """The files that answering reads, in the local copy of `url`."""
     files = ModelFiles(folder)
     optional: tuple[str, ...] = RECORD_FILE, MOMENTS_FILE
-    if not (folder / "vision").exists():  # without its bundle, a model turns to the hub
-        optional += ("vision/",)
+    if not (folder / BUNDLE_FOLDER).exists():  # without its bundle, a model turns to the hub
+        optional += (f"{BUNDLE_FOLDER}/",)
     if damage := files.damage(name for name in files.listed() if not name.startswith(optional)):
         raise SeesayError(f"{url}: the model folder is damaged ({damage})")
 
@@ -136,7 +194,8 @@ def write_model(model: DialogModel, weights: Mapping[str, Tensor], folder: Path)
         "features": {name: asdict(spec) for name, spec in model.features.items()},
     }
     model.save_assets(folder)
-    write_tensors(weights, folder / WEIGHTS_FILE)
+    own = {name: value for name, value in weights.items() if name not in model.borrowed}
+    write_tensors(own, folder / WEIGHTS_FILE)
     (folder / CONFIG_FILE).write_text(json.dumps(record, indent=2) + "\n")
 
 

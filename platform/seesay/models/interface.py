@@ -34,6 +34,11 @@ class ModelConfig:
         """Where training cuts a caption, a question and an answer. Answering cuts nothing."""
         return dict.fromkeys(("caption", "question", "answer"))
 
+    @property
+    def features_to_prepare(self) -> list[str]:
+        """Those that a job extracts if it names none. With none here, its task chooses."""
+        return []
+
 
 def refuse_if_long(text: str, tokens: int) -> None:
     if tokens > MAX_TEXT_TOKENS:
@@ -113,6 +118,8 @@ class DialogModel(nn.Module, ABC):
     end_token: int
     generates = True  # or it can only score options, and its `new_cache` says why
     reads_albums = False
+    reads_chats = False  # with a system prompt, and any number of pictures
+    borrowed: frozenset[str] = frozenset()  # weights that `restore` takes from a pretrained model
     default_max_tokens = 64
     longest_answer = 0  # in tokens, of those that it was trained on
 
@@ -204,3 +211,28 @@ class DialogModel(nn.Module, ABC):
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
+
+
+@dataclass(frozen=True, eq=False)
+class CausalPrompt:
+    tokens: list[int]
+    dropped_turns: int
+    states: Tensor | None = None  # [..., known, D]: the keys and values of its first tokens
+
+    @property
+    def length(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def known(self) -> int:
+        return 0 if self.states is None else self.states.shape[-2]
+
+
+class CausalModel(DialogModel):
+    """A token's keys and values depend only on those before it, so the engine keeps prefixes, and
+    reads a long prompt in chunks. It has `CausalPrompt`s, and its cache has `states(slot)`.
+    """
+
+    @abstractmethod
+    def prefill(self, prompts: Sequence[Any], most_tokens: int | None = None) -> Sequence[Any]:
+        """The prompts, with the states of so many more tokens: by default, of all."""

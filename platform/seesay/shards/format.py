@@ -24,7 +24,7 @@ FEATURE_DTYPE = np.dtype("<f2")
 # Beside each tar lies an array [dialogs, members] of these, so that any member can be read alone.
 INDEX_DTYPE = np.dtype([("offset", "<u8"), ("size", "<u4"), ("crc32", "<u4")])
 
-_RARE_FIELDS = ("system", "answers", "confidence")  # left out where they are empty
+_RARE_FIELDS = ("system", "answers", "new_images", "confidence")  # left out where they are empty
 
 decode_text = msgspec.json.Decoder(Dialog).decode
 

@@ -11,9 +11,16 @@ LEAST_BUNDLES = 8  # in a batch: with fewer pictures, a step would learn too muc
 class Order:
     """Each epoch shuffles bundles of dialogs. `pictures` says which dialogs have one in common."""
 
-    def __init__(self, pictures: np.ndarray, turns_each: float, batch_size: int, seed: int) -> None:
+    def __init__(
+        self,
+        pictures: np.ndarray,
+        turns_each: float,
+        batch_size: int,
+        seed: int,
+        bundle: int | None = None,
+    ) -> None:
         self.pictures, self.batch_size, self.seed = pictures, batch_size, seed
-        most = min(round(BUNDLE_TURNS / turns_each), batch_size // LEAST_BUNDLES)
+        most = bundle or min(round(BUNDLE_TURNS / turns_each), batch_size // LEAST_BUNDLES)
         self.bundle = max(1, min(most, int(np.bincount(pictures).max())))
         self.batches_per_epoch = batches_per_epoch(len(pictures), batch_size)
         self._latest = -1, pictures

@@ -90,9 +90,17 @@ class ShardSet:
     def batches_per_epoch(self, batch_size: int) -> int:
         return batches_per_epoch(len(self), batch_size)
 
-    def order(self, batch_size: int, seed: int, among: np.ndarray | slice = slice(None)) -> Order:
+    def order(
+        self,
+        batch_size: int,
+        seed: int,
+        among: np.ndarray | slice = slice(None),
+        bundle: int | None = None,
+    ) -> Order:
         """Of all dialogs, or of some, to whose positions it then refers."""
-        return Order(self.pictures[among], self.manifest.turns / len(self), batch_size, seed)
+        return Order(
+            self.pictures[among], self.manifest.turns / len(self), batch_size, seed, bundle
+        )
 
     def batch(
         self, number: int, batch_size: int, seed: int, rank: int = 0, ranks: int = 1

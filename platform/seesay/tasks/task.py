@@ -17,7 +17,7 @@ from seesay.tasks.metrics import Metrics
 from seesay.tasks.records import Fault
 
 FEATURES_HELP = (
-    "any of patches, cls, grid and regions, each as NAME[=MODEL or FILE][,size=N][,layer=N]: "
+    "any of patches, cls, grid, regions and tower, each as NAME[=MODEL or FILE][,OPTION=N]: "
     "for example grid=vgg19 regions=features.h5 (default: the task's own)"
 )
 

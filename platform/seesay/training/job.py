@@ -30,7 +30,7 @@ Epochs = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 # An override's value is YAML, but for these keys: a file's name may hold anything.
 PATH_KEYS = ("output", "data", "start_from", "validation.data", "prepare.dialogs")
 LENGTH_KEYS = {"steps": "epochs", "epochs": "steps"}  # to override one is to drop the other
-MODEL_PATHS = ("t5", "glove", "bert")  # settings that may name a file or folder
+MODEL_PATHS = ("t5", "glove", "bert", "base")  # settings that may name a file or folder
 ALIGN_FOLDER = "align"
 
 
@@ -76,6 +76,7 @@ class Job(Length):
     optimizer: OptimizerConfig = field(default_factory=OptimizerConfig)
     validation: Validation | None = None
     batch_size: PositiveInt  # dialogs in a step, over all workers
+    per_picture: PositiveInt | None = None  # the most dialogs about one that stay together
     micro_batch_size: PositiveInt | None = None  # the most dialogs that a worker takes at once
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     workers: PositiveInt | None = None  # one for each GPU, or one if there is none
@@ -202,7 +203,7 @@ def _build_job(settings: dict[str, Any]) -> Job:
         _refuse_another_models(model, str(name).lower())
     _refuse_unknown(settings, known)
     if kind is None:
-        raise SeesayError(f"model.name must be {' or '.join(MODELS)}, not {name!r}")
+        raise SeesayError(f"model.name must be one of {', '.join(MODELS)}, not {name!r}")
     if "dropout" in settings:
         settings["model"]["dropout"] = settings.pop("dropout")
     job = _validate(Job, settings)
@@ -224,6 +225,8 @@ def _build_job(settings: dict[str, Any]) -> Job:
     paths = {key: job.model[key] for key in MODEL_PATHS if isinstance(job.model.get(key), str)}
     model = job.model | {key: os.path.expanduser(path) for key, path in paths.items()}
     job = replace(job, model=_validate(kind.Config, model, "model"))
+    if job.prepare and (features := job.model.features_to_prepare):
+        job = replace(job, prepare={"features": features} | job.prepare)
     if job.align and job.model_name != "crossmod":
         raise SeesayError(f"align is a stage of crossmod, and this job trains {job.model_name}")
     try:

@@ -37,7 +37,7 @@ class DataLoader:
             self.indices = np.asarray(shared[0])
         if limit:
             self.indices = np.sort(self.indices[shuffled(len(self.indices), 0, 0)[:limit]])
-        self.order = self.shards.order(job.batch_size, job.seed, self.indices)
+        self.order = self.shards.order(job.batch_size, job.seed, self.indices, job.per_picture)
 
     def epoch(self) -> range:
         return range(self.order.batches_per_epoch)

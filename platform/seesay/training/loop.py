@@ -42,7 +42,7 @@ class Loop:
             output.check_unchanged("data", self.loader.shards)
             self.peak_tokens_per_s = self._peak_tokens_per_s() if self.first else None
             self.strategy = ZeroStrategy(self.objective, self.job, device)
-            if start.step:
+            if start.step and folder:
                 with (
                     safe_open(folder / WEIGHTS_FILE, "pt") as weights,
                     safe_open(folder / MOMENTS_FILE, "pt") as moments,

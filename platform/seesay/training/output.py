@@ -28,7 +28,10 @@ from seesay.training.optimizer import OptimizerConfig
 VERSION = 2
 KEPT_CHECKPOINTS = 2  # and the best that each of them names
 # The settings that decide the result. A run may go on with any others changed.
-DECIDING = ("model", "start_from", "align", "optimizer", "steps", "batch_size", "seed", "precision")
+DECIDING = (
+    *("model", "start_from", "align", "optimizer", "steps"),
+    *("batch_size", "per_picture", "seed", "precision"),
+)
 # Version 1 had these by default. Its runs go on with them, though their jobs now have none.
 FIRST_CAPS = {
     "model.caption_words": 40,
@@ -169,6 +172,7 @@ class Output:
             optimizer=OptimizerConfig(),
             start_from=None,
             align=None,
+            per_picture=None,
         )
         try:
             if record["version"] > VERSION:

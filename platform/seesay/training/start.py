@@ -5,6 +5,7 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict
+from typing import Any
 
 import torch
 
@@ -28,18 +29,23 @@ def first_model(job: Job, shards: ShardSet) -> DialogModel:
     if (name := read_config(job.start_from)["model"]) != job.model_name:
         raise SeesayError(f"start_from: {job.start_from} holds {name}, not {job.model_name}")
     with opened_model(job.start_from, "cpu") as (earlier, folder):
-        model = earlier.restore(job.model, {**shards.features, **earlier.features}, folder)
+        model = _taking_over(earlier, job, shards, folder)
+    check_features(model, shards.features)
+    model.longest_answer = earlier.longest_answer
+    return model
+
+
+def _taking_over(earlier: DialogModel, job: Job, shards: ShardSet, folder: Any) -> DialogModel:
     try:
+        model = earlier.restore(job.model, {**shards.features, **earlier.features}, folder)
         model.load_state_dict(earlier.state_dict())
-    except RuntimeError as error:
+    except (RuntimeError, FileNotFoundError) as error:
         now, then = asdict(job.model), asdict(earlier.config)
         changes = ", ".join(f"model.{key}={then[key]}" for key in now if now[key] != then[key])
         raise SeesayError(
             f"start_from: the weights of {job.start_from} do not fit the job's model; "
             f"they were trained with {changes}"
         ) from error
-    check_features(model, shards.features)
-    model.longest_answer = earlier.longest_answer
     return model
 
 
@@ -48,6 +54,7 @@ def checked_model(job: Job) -> DialogModel:
     training = ShardSet(str(job.data))
     model = first_model(job, training)
     freeze(model, job.optimizer)
+    check_features(model, training.features)
     check_dialogs(model, training)
     if job.validation:
         held_out = ShardSet(str(job.validation.data))

@@ -75,7 +75,7 @@ class ZeroStrategy:
         return norm if norm >= 0 else math.nan  # -1 is DeepSpeed's word for "not finite"
 
     def weights(self) -> dict[str, Tensor]:
-        """In the first rank, the model's `state_dict`, whole and in fp32."""
+        """In the first rank, the model's own weights, whole and in fp32."""
         return self._kept(self._weights())
 
     def moments(self) -> dict[str, Tensor]:
@@ -88,6 +88,8 @@ class ZeroStrategy:
 
     def _weights(self) -> Iterator[tuple[str, Tensor]]:
         for name, value in self.model.state_dict(keep_vars=True).items():
+            if name in self.model.borrowed:
+                continue
             if not isinstance(value, nn.Parameter):
                 yield name, value
             elif not value.requires_grad:

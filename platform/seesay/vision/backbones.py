@@ -1,43 +1,58 @@
-"""The frozen vision models. Each turns pixels [B, 3, S, S] into features [B, rows, width]."""
+"""The frozen vision models. Each turns pictures into features [B, rows, width]."""
 
-import hashlib
-import json
-import shutil
-from collections.abc import Iterator
-from contextlib import contextmanager
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
-from seesay.errors import SeesayError
+from seesay import families
+from seesay.hub import Pinned
+from seesay.vision.image import ImageSource, read_image
 
 REGIONS = 36
-BUNDLED_FILES = ["config.json", "*.safetensors", "*.safetensors.index.json"]
 USUAL_DEPTH = 12  # a config.json may leave out what is the default
 
 
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Pinned):
     """A model and its preprocessing. `FeatureSpec.extractor` adds `output` and `cells`."""
 
-    name: str  # on the Hugging Face hub, or a folder
-    revision: str  # the hub's commit, or a digest of the folder's weights
     size: int  # the whole picture is resized to this square, never cropped
-    resample: str
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
+    resample: str = ""  # a tower has none of these three, but its own processor
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
     layer: int | None = None  # stop after this layer or stage, from 1
+    tiles: int = 1
 
 
-class Transformer(nn.Module):
-    """A ViT from transformers: ViT, DINOv2, or SigLIP's vision tower."""
+class Backbone(nn.Module):
+    feature_dtype = torch.float16  # as in shards
 
     def __init__(self, recipe: Recipe) -> None:
         super().__init__()
-        config = read_json(recipe.name, recipe.revision, "config.json")
+        self.recipe = recipe
+
+    def resized(self, source: ImageSource) -> np.ndarray:
+        size, resample = self.recipe.size, Image.Resampling[self.recipe.resample.upper()]
+        return np.asarray(read_image(source, size).resize((size, size), resample))
+
+    def pixels(self, resized: Sequence[np.ndarray], device: torch.device) -> Tensor:
+        pixels = torch.from_numpy(np.stack(resized)).to(device) / 255  # [B, S, S, 3]
+        mean, std = pixels.new_tensor(self.recipe.mean), pixels.new_tensor(self.recipe.std)
+        return ((pixels - mean) / std).permute(0, 3, 1, 2)
+
+
+class Transformer(Backbone):
+    """A ViT from transformers: ViT, DINOv2, or SigLIP's vision tower."""
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        config = recipe.read_json("config.json")
         self.siglip = config.get("model_type") in ("siglip", "siglip_vision_model")
         if not self.siglip and config.get("model_type") not in ("vit", "dinov2"):
             raise ValueError("patches and cls need a ViT, DINOv2 or SigLIP in transformers' format")
@@ -60,16 +75,16 @@ class Transformer(nn.Module):
         return {"cls": whole, "patches": patches}
 
 
-class Convolutional(nn.Module):
+class Convolutional(Backbone):
     """A CNN from timm, such as VGG19 or a ResNet."""
 
     def __init__(self, recipe: Recipe) -> None:
         import timm
 
-        super().__init__()
-        if "architecture" not in read_json(recipe.name, recipe.revision, "config.json"):
+        super().__init__(recipe)
+        if "architecture" not in recipe.read_json("config.json"):
             raise ValueError("grid needs a CNN in timm's format, such as resnet50 or vgg19")
-        local = Path(recipe.name).is_dir()
+        local = recipe.is_folder
         source = f"local-dir:{recipe.name}" if local else f"hf-hub:{recipe.name}@{recipe.revision}"
         stage = recipe.layer or -1
         self.model = timm.create_model(source, True, features_only=True, out_indices=[stage])
@@ -78,12 +93,12 @@ class Convolutional(nn.Module):
         return {"grid": self.model(pixels)[0].flatten(2).mT}
 
 
-class Detector(nn.Module):
+class Detector(Backbone):
     """DETR's most confident objects, best first, and their boxes."""
 
     def __init__(self, recipe: Recipe) -> None:
-        super().__init__()
-        if read_json(recipe.name, recipe.revision, "config.json").get("model_type") != "detr":
+        super().__init__(recipe)
+        if recipe.read_json("config.json").get("model_type") != "detr":
             raise ValueError("regions need a DETR in transformers' format")
         self.model = _from_pretrained("AutoModelForObjectDetection", recipe)
 
@@ -98,81 +113,45 @@ class Detector(nn.Module):
         }
 
 
-BACKBONES: dict[str, type[nn.Module]] = {
+class Tower(Backbone):
+    """A vision-language model's own, up to the rows that its language model reads."""
+
+    feature_dtype = torch.float32  # so that it answers exactly as under transformers
+
+    def __init__(self, recipe: Recipe) -> None:
+        super().__init__(recipe)
+        processor, self.tiling = families.load_processor(recipe, recipe.tiles)
+        self.processor, self.model = processor.image_processor, families.load_whole(recipe).model
+        self.family = families.family_of(recipe)
+        self.side = math.isqrt(getattr(processor, self.family.tile_rows))  # of a tile's grid
+        delattr(self.model, self.family.language)
+        self.model.float()
+
+    def resized(self, source: ImageSource) -> np.ndarray:
+        """[tiles, 3, S, S], with the thumbnail last."""
+        image = read_image(source, self.recipe.size)
+        if self.recipe.tiles > 1:  # so that every picture has the same grid of them
+            image = image.resize((self.recipe.size,) * 2, Image.Resampling.LANCZOS)
+        pixels = self.processor(image, return_tensors="pt", **self.tiling)["pixel_values"]
+        return pixels.flatten(0, -4).numpy()
+
+    def pixels(self, resized: Sequence[np.ndarray], device: torch.device) -> Tensor:
+        return torch.from_numpy(np.stack(resized)).to(device)
+
+    def forward(self, pixels: Tensor) -> dict[str, Tensor]:
+        tiles = pixels if self.family.tiles_by_picture else pixels.flatten(0, 1)
+        rows = torch.cat(list(self.model.get_image_features(tiles).pooler_output))
+        return {families.TOWER: rows.reshape(len(pixels), -1, rows.shape[-1])}
+
+
+BACKBONES: dict[str, type[Backbone]] = {
     "patches": Transformer,
     "cls": Transformer,
     "grid": Convolutional,
     "regions": Detector,
+    families.TOWER: Tower,
 }
 
 
-def resolve_revision(name: str) -> str:
-    if not Path(name).is_dir():
-        return _download(name, None, "config.json").parent.name
-    weights = sorted(Path(name).glob("*.safetensors"))
-    if not weights:
-        raise ValueError("the folder has no .safetensors weights")
-    return hashlib.sha256(b"".join(path.read_bytes() for path in weights)).hexdigest()
-
-
-def check_unchanged(recipe: Recipe) -> None:
-    if Path(recipe.name).is_dir() and resolve_revision(recipe.name) != recipe.revision:
-        raise ValueError("its weights have changed since the features were made")
-
-
-def bundled_copy(recipe: Recipe, model_folder: Path) -> Path:
-    return model_folder / "vision" / recipe.revision
-
-
-def bundle(recipe: Recipe, model_folder: Path) -> None:
-    """Copy the model into a model folder, for machines with no model hub."""
-    from huggingface_hub import snapshot_download
-
-    if (copy := bundled_copy(recipe, model_folder)).exists():
-        return
-    with loading(recipe.name):
-        check_unchanged(recipe)
-        source = Path(recipe.name)
-        if not source.is_dir():
-            source = Path(
-                snapshot_download(
-                    recipe.name, revision=recipe.revision, allow_patterns=BUNDLED_FILES
-                )
-            )
-    copy.mkdir(parents=True)
-    for file in (file for pattern in BUNDLED_FILES for file in source.glob(pattern)):
-        shutil.copyfile(file, copy / file.name)
-
-
-def read_json(name: str, revision: str, file: str) -> dict[str, Any]:
-    path = Path(name, file) if Path(name).is_dir() else _download(name, revision, file)
-    return json.loads(path.read_bytes())
-
-
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Report in one line whatever stops a model from loading."""
-    try:
-        yield
-    except SeesayError:
-        raise
-    except Exception as error:  # the hub, timm and transformers share no base class
-        cause = str(error).strip().partition("\n")[0] or type(error).__name__
-        raise SeesayError(f"the vision model {name} cannot be loaded: {cause}") from error
-
-
-def _download(name: str, revision: str | None, file: str) -> Path:
-    from huggingface_hub import hf_hub_download
-
-    return Path(hf_hub_download(name, file, revision=revision))
-
-
 def _from_pretrained(auto_class: str, recipe: Recipe, **config: Any) -> Any:
-    import transformers
-
-    # The heads and layers that we leave out would each be reported.
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    return getattr(transformers, auto_class).from_pretrained(
-        recipe.name, revision=recipe.revision, use_safetensors=True, dtype=torch.float32, **config
-    )
+    return recipe.from_pretrained(auto_class, use_safetensors=True, dtype=torch.float32, **config)

@@ -12,7 +12,8 @@ from PIL import Image
 
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
-from seesay.vision.backbones import loading, read_json, resolve_revision
+from seesay.families import DEFAULT_BASE, TOWER, tower_record
+from seesay.hub import Pinned, loading
 from seesay.vision.extractor import Extractor
 
 DEFAULT_MODELS = {
@@ -20,6 +21,7 @@ DEFAULT_MODELS = {
     "cls": "google/vit-base-patch16-224",
     "grid": "resnet50",
     "regions": "facebook/detr-resnet-50",
+    TOWER: DEFAULT_BASE,
 }
 SHORT_NAMES = {
     "resnet18": "timm/resnet18.a1_in1k",
@@ -35,6 +37,7 @@ class Options(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     size: Annotated[int, msgspec.Meta(ge=16, le=2048)] | None = None
     layer: Annotated[int, msgspec.Meta(ge=1)] | None = None
     cells: Annotated[int, msgspec.Meta(ge=1, le=64)] | None = None
+    tiles: int | None = None
 
 
 @dataclass(frozen=True)
@@ -56,9 +59,13 @@ class Choice:
             pairs = dict(option.partition("=")[::2] for option in rest)
             options = msgspec.convert(pairs, Options, strict=False)
         except msgspec.ValidationError as error:
-            raise SeesayError(f"features {text}: {error} (give size, layer or cells)") from error
+            raise SeesayError(
+                f"features {text}: {error} (give size, layer, cells or tiles)"
+            ) from error
         if options.cells and output not in GRIDS:
             raise SeesayError(f"features {text}: only {' and '.join(GRIDS)} have cells")
+        if options != Options(tiles=options.tiles) if output == TOWER else options.tiles:
+            raise SeesayError(f"features {text}: only a {TOWER} has tiles, and it has nothing else")
         if options.layer and output == "regions":
             raise SeesayError(f"features {text}: regions have no layer")
         return cls(output, os.path.expanduser(source) or DEFAULT_MODELS[output], options)
@@ -72,29 +79,28 @@ def open_models(choices: Sequence[Choice]) -> Extractor:
         [features] = extractor([Image.new("RGB", (16, 16))])
     for name, rows in features.items():
         side = math.isqrt(len(rows))
-        grid = (side, side) if name in GRIDS else None
+        grid = (side, side) if name in GRIDS or specs[name].extractor.get("tiles") == 1 else None
         specs[name] = replace(specs[name], width=rows.shape[1], grid=grid)
     extractor.specs = specs
     return extractor
 
 
 def _record(choice: Choice) -> dict[str, Any]:
-    folder = Path(choice.source)
-    name = (
-        str(folder.resolve()) if folder.is_dir() else SHORT_NAMES.get(choice.source, choice.source)
-    )
-    with loading(name):
-        revision = resolve_revision(name)
-        if timm := read_json(name, revision, "config.json").get("pretrained_cfg"):
+    source = choice.source
+    with loading(name := source if Path(source).is_dir() else SHORT_NAMES.get(source, source)):
+        model = Pinned.of(name)
+        if choice.output == TOWER:
+            return tower_record(model, choice.options.tiles or 1)
+        if timm := model.read_json("config.json").get("pretrained_cfg"):
             mean, std, resample = timm["mean"], timm["std"], timm["interpolation"]
         else:
-            config = read_json(name, revision, "preprocessor_config.json")
+            config = model.read_json("preprocessor_config.json")
             mean, std = config["image_mean"], config["image_std"]
             resample = Image.Resampling(config.get("resample", Image.Resampling.BILINEAR)).name
     return {
         "output": choice.output,
-        "name": name,
-        "revision": revision,
+        "name": model.name,
+        "revision": model.revision,
         "size": choice.options.size or DEFAULT_SIZES[choice.output],
         "resample": resample.lower(),
         "mean": mean,

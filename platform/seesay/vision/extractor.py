@@ -4,20 +4,19 @@ import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from pathlib import Path
 
 import msgspec
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor, nn
 
 from seesay.dialog import FeatureSpec
 from seesay.errors import SeesayError
+from seesay.hub import loading
 from seesay.linear import use_fast_linear
-from seesay.vision.backbones import BACKBONES, Recipe, bundled_copy, check_unchanged, loading
-from seesay.vision.image import DECODING_THREADS, ImageSource, read_image
+from seesay.vision.backbones import BACKBONES, Backbone, Recipe, Tower
+from seesay.vision.image import DECODING_THREADS, ImageSource
 
 Features = dict[str, np.ndarray]  # [rows, width] by name
 
@@ -26,7 +25,7 @@ GPU_FACTOR = 16
 
 
 class Extractor:
-    """Pictures to fp16 features. Features of one model and preprocessing share one pass."""
+    """Pictures to features. Those of one model and preprocessing share one pass."""
 
     def __init__(
         self,
@@ -37,7 +36,7 @@ class Extractor:
         self.specs = specs
         self.device = torch.device(device or ("cuda" if torch.cuda.is_available() else "cpu"))
         self._outputs: dict[Recipe, dict[str, str]] = defaultdict(dict)
-        self._models: dict[Recipe, nn.Module] = {}
+        self._models: dict[Recipe, Backbone] = {}
         for name, spec in specs.items():
             output = spec.extractor.get("output")
             if output not in BACKBONES:
@@ -49,6 +48,12 @@ class Extractor:
             self._outputs[recipe][name] = output
             if recipe not in self._models:
                 self._models[recipe] = self._load(BACKBONES[output], recipe, model_folder)
+
+    def use_dtype(self, dtype: torch.dtype) -> None:
+        """A tower is part of its model, and runs in the same precision."""
+        for model in self._models.values():
+            if isinstance(model, Tower):
+                model.to(dtype)
 
     @property
     def batch_size(self) -> int:
@@ -65,11 +70,11 @@ class Extractor:
             step = self._per_pass(recipe)
             for start in range(0, len(images), step):
                 squares = [picture[recipe] for picture in resized[start : start + step]]
-                outputs = model(self._pixels(squares, recipe))
+                outputs = model(model.pixels(squares, self.device))
                 for name, output in self._outputs[recipe].items():
                     cells = self.specs[name].extractor.get("cells")
-                    batch = _pooled(outputs[output], cells).half().contiguous().cpu().numpy()
-                    for position, rows in enumerate(batch, start):
+                    batch = _pooled(outputs[output], cells).to(model.feature_dtype)
+                    for position, rows in enumerate(batch.contiguous().cpu().numpy(), start):
                         features[position][name] = rows
         return features
 
@@ -81,20 +86,18 @@ class Extractor:
         """
         boxes = {name: grid_boxes(*spec.grid or (1, 1)) for name, spec in self.specs.items()}
         for recipe, outputs in self._outputs.items():
-            for name in (name for name, output in outputs.items() if output == "regions"):
-                pixels = self._pixels([_square(image, recipe)], recipe)
-                boxes[name] = self._models[recipe](pixels)["boxes"][0].cpu().numpy()
+            model = self._models[recipe]
+            for name, output in outputs.items():
+                if output == "regions":
+                    pixels = model.pixels([model.resized(image)], self.device)
+                    boxes[name] = model(pixels)["boxes"][0].cpu().numpy()
+                elif isinstance(model, Tower) and recipe.tiles > 1:
+                    boxes[name] = _tile_boxes(recipe.tiles, model.side)
         return boxes
 
-    def _load(
-        self, backbone: type[nn.Module], recipe: Recipe, model_folder: Path | None
-    ) -> nn.Module:
+    def _load(self, kind: type[Backbone], recipe: Recipe, model_folder: Path | None) -> Backbone:
         with loading(recipe.name):
-            if model_folder and (copy := bundled_copy(recipe, model_folder)).is_dir():
-                recipe = replace(recipe, name=str(copy))
-            else:
-                check_unchanged(recipe)
-            model = backbone(recipe).to(self.device).eval().requires_grad_(False)
+            model = kind(recipe.located(model_folder)).to(self.device).eval().requires_grad_(False)
         use_fast_linear(model)
         return model
 
@@ -104,12 +107,7 @@ class Extractor:
 
     def _resized(self, source: ImageSource) -> dict[Recipe, np.ndarray]:
         """Done as each picture is decoded, so that a batch never holds photos at full size."""
-        return {recipe: _square(source, recipe) for recipe in self._models}
-
-    def _pixels(self, squares: Sequence[np.ndarray], recipe: Recipe) -> Tensor:
-        pixels = torch.from_numpy(np.stack(squares)).to(self.device) / 255  # [B, S, S, 3]
-        mean, std = pixels.new_tensor(recipe.mean), pixels.new_tensor(recipe.std)
-        return ((pixels - mean) / std).permute(0, 3, 1, 2)
+        return {recipe: model.resized(source) for recipe, model in self._models.items()}
 
 
 def mean_pooled(features: Features) -> Features:
@@ -126,14 +124,16 @@ def grid_boxes(down: int, across: int) -> np.ndarray:
     return np.stack([x / across, y / down, (x + 1) / across, (y + 1) / down], axis=1)
 
 
+def _tile_boxes(tiles: int, side: int) -> np.ndarray:
+    """The cells of one tile after another, and then the thumbnail's."""
+    across, cells = math.isqrt(tiles), grid_boxes(side, side)
+    corners = np.tile(grid_boxes(across, across)[:, None, :2], 2)
+    return np.concatenate([*(corners + cells / across), cells])
+
+
 def _pooled(rows: Tensor, cells: int | None) -> Tensor:
     """A square grid [B, rows, width], averaged down to so many cells a side."""
     if cells is None:
         return rows
     grid = rows.mT.unflatten(2, (math.isqrt(rows.shape[1]), -1))
     return nn.functional.adaptive_avg_pool2d(grid, cells).flatten(2).mT
-
-
-def _square(source: ImageSource, recipe: Recipe) -> np.ndarray:
-    resample = Image.Resampling[recipe.resample.upper()]
-    return np.asarray(read_image(source, recipe.size).resize((recipe.size,) * 2, resample))

@@ -18,6 +18,8 @@ from seesay.vision.cache import FeatureCache
 from seesay.vision.extractor import Extractor, Features, grid_boxes
 from seesay.vision.image import ImageSource
 
+PICTURE_TYPES = str, os.PathLike, bytes, Image.Image
+MAX_PICTURES = 32  # of a chat: each takes a pass of the tower
 MAX_ROWS = 1024  # of a picture's features that lie on no grid, such as a detector's regions
 
 
@@ -38,15 +40,17 @@ class VisualInput:
                 return cls()
             case Mapping():
                 return cls(features=given)
-            case str() | os.PathLike() | bytes() | Image.Image():
+            case _ if isinstance(given, PICTURE_TYPES):
                 return cls((given,))
+            case list() | tuple() if all(isinstance(each, PICTURE_TYPES) for each in given):
+                return cls(tuple(given))
         raise SeesayError(
             f"the image is a {type(given).__name__}: give a path, bytes, a PIL image, "
             "features by name, or an album from seesay.load_album"
         )
 
 
-Media = ImageSource | Mapping[str, Any] | VisualInput | None
+Media = ImageSource | Sequence[ImageSource] | Mapping[str, Any] | VisualInput | None
 
 
 class ImageProcessor:
@@ -106,8 +110,8 @@ class ImageProcessor:
 
     def boxes(self, visual: VisualInput) -> Features:
         """Where in the picture each feature's rows lie, for the features of which that is known."""
-        if self.extractor.specs and len(visual.pictures) == 1:
-            return self.extractor.boxes(*visual.pictures)
+        if self.extractor.specs and visual.pictures and not visual.album:
+            return self.extractor.boxes(visual.pictures[0])
         return {name: grid_boxes(*spec.grid) for name, spec in self.specs.items() if spec.grid}
 
     def _extract(self, pictures: Sequence[ImageSource]) -> list[Features]:
@@ -116,6 +120,8 @@ class ImageProcessor:
     def _check_kind(self, visual: VisualInput) -> None:
         if visual.album:
             raise SeesayError("this model talks about one picture, and takes no memory graph")
+        if (count := len(visual.pictures)) > 1:
+            raise SeesayError(f"a conversation is about one image, and this has {count}")
 
     def _checked(self, name: str, features: Mapping[str, Any], visual: VisualInput) -> np.ndarray:
         if name not in features:
@@ -147,3 +153,18 @@ class ImageProcessor:
             f"{name} [{self._rows(name, visual) or f'1 to {MAX_ROWS}'}, {spec.width}]"
             for name, spec in self.specs.items()
         )
+
+
+class ChatProcessor(ImageProcessor):
+    """For a model that reads any number of pictures, or none."""
+
+    def features(self, visual: VisualInput) -> Features:
+        return {} if visual == VisualInput() else super().features(visual)
+
+    def _check_kind(self, visual: VisualInput) -> None:
+        if visual.album:
+            raise SeesayError("this model talks about pictures, and takes no memory graph")
+        if (count := len(visual.pictures)) > MAX_PICTURES:
+            raise SeesayError(
+                f"the conversation has {count} images, and the limit is {MAX_PICTURES}"
+            )

@@ -2,6 +2,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from seesay.models.interface import ModelConfig
+from seesay.models.lora import Lora
 
 Hierarchy = Literal["none", "event", "day", "trip"]
 
@@ -11,6 +12,7 @@ class CrossModConfig(ModelConfig):
     """The defaults are those of the paper's best model."""
 
     t5: str = "google/flan-t5-base"  # a name on the model hub, or a folder
+    lora: Lora | None = None  # trains adapters in place of T5's weights
     feature: str = "patches"
     queries: int = 32
     width: int = 768

@@ -3,7 +3,7 @@
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, astuple, dataclass
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from seesay.dialog import Dialog, FeatureSpec, Prompt, Steps, Turn
 from seesay.errors import SeesayError
+from seesay.hub import Pinned, loading
 from seesay.models.crossmod.albums import CallTokens
 from seesay.models.crossmod.blocks import Block, ContextEncoder, Group, Pointer
 from seesay.models.crossmod.captured import CapturedEncoder
@@ -51,6 +52,7 @@ class FlanT5(DialogModel):
     config: CrossModConfig
     grid: Grid | None = None
     captured: CapturedEncoder | None = None
+    base: Pinned | None = None  # with LoRA, where T5's own weights come from
 
     def __init__(self, config: CrossModConfig, t5: T5, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -64,7 +66,9 @@ class FlanT5(DialogModel):
     def create(cls, config: CrossModConfig, corpus: Corpus) -> "FlanT5":
         sample = corpus.sample(SAMPLE_DIALOGS)
         _check_protocol(config, sample)
-        source, tokenizer = pretrained.download(config.t5)
+        with loading(config.t5):
+            base = Pinned.of(config.t5) if config.lora else None
+        source, tokenizer = pretrained.download(*astuple(base) if base else (config.t5,))
         texts = chain.from_iterable(map(sentences_of, corpus.texts()))
         answers = (turn.answer or "" for dialog in corpus.texts() for turn in dialog.turns)
         vocabulary = Vocabulary.adapt(tokenizer, texts, answers)
@@ -73,19 +77,40 @@ class FlanT5(DialogModel):
         if isinstance(model, CrossMod):
             model.prefix_scale = PREFIX_GAIN * t5.embedding.weight.detach().std()
             model.context.standardize.fit(sample, config.feature)
-        return model
+        return model.with_adapters(base, tokenizer) if base else model
 
     @classmethod
     def restore(
         cls, config: CrossModConfig, features: Mapping[str, FeatureSpec], folder: Path
     ) -> "FlanT5":
-        t5 = T5(T5Shape(**json.loads((folder / SHAPE_FILE).read_bytes())), config.dropout)
+        shape = T5Shape(**json.loads((folder / SHAPE_FILE).read_bytes()))
         vocabulary = Vocabulary(Tokenizer.from_file(str(folder / TOKENIZER_FILE)))
-        return assemble(config, features, t5, vocabulary)
+        if not config.lora:
+            return assemble(config, features, T5(shape, config.dropout), vocabulary)
+        base = Pinned.load(folder)
+        with loading(base.name):
+            source, tokenizer = pretrained.download(*astuple(base.located(folder)))
+        t5 = pretrained.convert(source, config.dropout, shape.vocabulary)
+        return assemble(config, features, t5, vocabulary).with_adapters(base, tokenizer)
+
+    def with_adapters(self, base: Pinned, its_tokenizer: Tokenizer) -> "FlanT5":
+        """The embedding and the head are trained too if the data brought new characters."""
+        assert self.config.lora
+        self.config.lora.add_to(self.t5)
+        if len(self.vocabulary) > its_tokenizer.get_vocab_size():
+            nn.ModuleList([self.t5.embedding, self.t5.head]).requires_grad_()
+        weights = dict(self.t5.named_parameters("t5"))
+        self.base = base
+        self.borrowed = frozenset(name for name in weights if not weights[name].requires_grad)
+        if self.config.align:
+            self.t5.requires_grad_(False)
+        return self
 
     def save_assets(self, folder: Path) -> None:
         (folder / SHAPE_FILE).write_text(json.dumps(asdict(self.t5.shape), indent=2) + "\n")
         self.vocabulary.tokenizer.save(str(folder / TOKENIZER_FILE), pretty=False)
+        if self.base:
+            self.base.save(folder)
 
     def collate(
         self, prompts: Sequence[Prompt], options: Sequence[Sequence[str]] | None = None
@@ -112,7 +137,7 @@ class FlanT5(DialogModel):
             own = None if pointers is None else pointers[tree.prompts]
             return self._point(self.t5.head(hidden).float(), tree.nodes.tokens, own)
 
-        return log_likelihoods(self.t5, states, tree, head)
+        return log_likelihoods(self.t5, states, tree, head, in_parts=False)
 
     def checkpointed_layers(self) -> Iterator[nn.Module]:
         return (m for m in self.modules() if isinstance(m, Group | EncoderLayer | DecoderLayer))

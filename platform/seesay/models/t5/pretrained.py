@@ -12,18 +12,20 @@ from seesay.errors import SeesayError
 from seesay.models.t5.model import T5, T5Shape
 
 
-def download(name: str) -> tuple[Any, Tokenizer]:
+def download(name: str, revision: str = "main") -> tuple[Any, Tokenizer]:
     """transformers' model and tokenizer, from the model hub or a folder."""
     from transformers import AutoTokenizer, T5Config, T5ForConditionalGeneration, logging
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
-        config, _ = T5Config.get_config_dict(name)
+        config, _ = T5Config.get_config_dict(name, revision=revision)
         if (config.get("model_type"), config.get("feed_forward_proj")) != ("t5", "gated-gelu"):
             raise SeesayError(f"{name} is not a Flan-T5 model, such as google/flan-t5-base")
-        model = T5ForConditionalGeneration.from_pretrained(name, dtype=torch.float32)
-        return model, AutoTokenizer.from_pretrained(name).backend_tokenizer
+        model = T5ForConditionalGeneration.from_pretrained(
+            name, revision=revision, dtype=torch.float32
+        )
+        return model, AutoTokenizer.from_pretrained(name, revision=revision).backend_tokenizer
     except OSError as error:
         raise SeesayError(f"cannot load {name}: {str(error).splitlines()[0]}") from error
 
