@@ -14,7 +14,8 @@ import torch
 from benchmarks.harness import Options, Result
 from seesay.errors import SeesayError
 
-NAMES = ["kernel", "rank", "generate", "train", "overhead", "precision", "serve", "shards"]
+NAMES = ["kernel", "rank", "generate", "train"]
+NAMES += ["dialog", "finetune", "overhead", "precision", "serve", "shards"]
 # Benchmarks with their cases, the most telling first: a machine with a GPU may be short of time.
 ON_GPU = [
     ("kernel", "packed"),

@@ -6,7 +6,7 @@ The weights are random, so each request asks for as many tokens as its true answ
 import base64
 import io
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -20,7 +20,7 @@ from transformers import ViTConfig, ViTImageProcessor, ViTModel
 
 from benchmarks.harness import Options, Result
 from benchmarks.models import twins
-from benchmarks.serve_peer import peer_serving
+from benchmarks.serve_peer import CrossModPeer, peer_serving
 from benchmarks.stock import Stock
 from seesay.cluster import connect
 from seesay.dialog import Dialog
@@ -50,29 +50,37 @@ def run(options: Options) -> Iterator[Result]:
     users = 2 if options.tiny else USERS
     with TemporaryDirectory() as scratch, connect():
         folder = Path(scratch)
-        dialogs = write_models(options, folder, 2 * users)
-        # As on a server that has run for a while, each user is at another turn: they finish one
-        # dialog and begin the next. So one request in ten brings a new photo.
-        scripts = [
-            (dialogs[2 * user] + dialogs[2 * user + 1])[user * TURNS // users :][: 1 + TURNS]
-            for user in range(users)
-        ]
-        with peer_serving(folder / "stock.pt", folder / "vit") as url:
+        scripts = staggered(write_models(options, folder, 2 * users))
+        with peer_serving(CrossModPeer, folder / "stock.pt", folder / "vit") as url:
             theirs = converse(url, scripts)
         for precision in options.precisions:
             if not (case := f"serve {precision}, {users} users").startswith(options.cases):
                 continue
             with serving(folder / "model", port=0, precision=precision) as server:
                 ours = converse(server.url, scripts)
-            count = len(ours.answers)
-            details = {
-                "answers_per_s": round(count / ours.seconds, 2),
-                "peer_answers_per_s": round(count / theirs.seconds, 2),
-                "p95_s": ours.p95_s,
-                "peer_p95_s": theirs.p95_s,
-                "same_answers": round(float(np.mean(np.equal(ours.answers, theirs.answers))), 2),
-            }
-            yield Result(case, "serve-batch", ours.seconds / count, theirs.seconds / count, details)
+            yield versus(case, "serve-batch", ours, theirs)
+
+
+def staggered(dialogs: Sequence[list[Body]]) -> list[list[Body]]:
+    """As on a server that has run for a while, each user is at another turn: they finish one
+    dialog and begin the next. So one request in ten brings a new photo."""
+    users = len(dialogs) // 2
+    return [
+        (dialogs[2 * user] + dialogs[2 * user + 1])[user * TURNS // users :][: 1 + TURNS]
+        for user in range(users)
+    ]
+
+
+def versus(case: str, peer: str, ours: Load, theirs: Load) -> Result:
+    count = len(ours.answers)
+    details = {
+        "answers_per_s": round(count / ours.seconds, 2),
+        "peer_answers_per_s": round(count / theirs.seconds, 2),
+        "p95_s": ours.p95_s,
+        "peer_p95_s": theirs.p95_s,
+        "same_answers": round(float(np.mean(np.equal(ours.answers, theirs.answers))), 2),
+    }
+    return Result(case, peer, ours.seconds / count, theirs.seconds / count, details)
 
 
 def write_models(options: Options, folder: Path, dialog_count: int) -> list[list[Body]]:
@@ -87,7 +95,7 @@ def write_models(options: Options, folder: Path, dialog_count: int) -> list[list
     ours = CrossMod(blind.config, blind.t5, blind.vocabulary, specs["patches"])  # it knows this ViT
     save_model(ours, folder / "model")
     torch.save(Stock(ours, stock.t5).to(options.device, stock.t5.dtype).eval(), folder / "stock.pt")
-    return [_requests(dialog, photo(seed), ours) for seed, dialog in enumerate(dialogs)]
+    return [requests_of(d, photo(seed), ours.tokenize_texts) for seed, d in enumerate(dialogs)]
 
 
 def converse(url: str, scripts: Sequence[Sequence[Body]]) -> Load:
@@ -116,16 +124,16 @@ def photo(seed: int) -> str:
     return base64.b64encode(file.getvalue()).decode()
 
 
-def _requests(dialog: Dialog, image: str, model: CrossMod) -> list[Body]:
+def requests_of(dialog: Dialog, image: str, tokenize: Callable[..., Any]) -> list[Body]:
     said = [{"question": turn.question, "answer": turn.answer or ""} for turn in dialog.turns]
-    tokens = model.vocabulary.encode(turn["answer"] for turn in said)
+    tokens = tokenize([turn["answer"] for turn in said])
     return [
         {
             "image": image,
             "caption": dialog.caption,
             "history": said[:n],
             "question": turn["question"],
-            "max_tokens": len(tokens[turn["answer"]]) + 1,
+            "max_tokens": len(tokens[n]) + 1,
         }
         for n, turn in enumerate(said)
     ]

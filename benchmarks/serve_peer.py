@@ -3,7 +3,9 @@
 import asyncio
 import base64
 import io
+from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,15 +24,21 @@ from seesay_serving.server import usable_address
 Body = dict[str, Any]
 
 
-@serve.deployment(max_ongoing_requests=128)
-class Batched:
-    def __init__(self, stock_file: Path, vit_folder: Path, threads: int) -> None:
+class Peer(ABC):
+    def __init__(self, threads: int, *arguments: Any) -> None:
         if is_private():
             keep_replica_on_loopback()
         torch.set_num_threads(threads)
-        self.stock = torch.load(stock_file, weights_only=False)  # this run has just written it
-        self.processor = AutoImageProcessor.from_pretrained(vit_folder)
-        self.vit = ViTModel.from_pretrained(vit_folder).to(self.stock.device)
+        # One thread does all of PyTorch's work: a second OpenMP team would slow the first.
+        self.thread = ThreadPoolExecutor(1)
+        with ThreadPoolExecutor(1) as passing:
+            passing.submit(self.load, *arguments).result()
+
+    @abstractmethod
+    def load(self, model: Any, other: Any, /) -> None: ...
+
+    @abstractmethod
+    def answer_all(self, bodies: list[Body]) -> list[str]: ...
 
     async def __call__(self, request: Request) -> Body:
         return await self.answer(await request.json())
@@ -38,37 +46,45 @@ class Batched:
     # As large as seesay's batch, and patient enough to gather clients that were answered together.
     @serve.batch(max_batch_size=16, batch_wait_timeout_s=0.05)
     async def answer(self, bodies: list[Body]) -> list[Body]:
-        return await asyncio.to_thread(self._answer, bodies)
+        answers = await asyncio.wrap_future(self.thread.submit(self.answer_all, bodies))
+        return [{"answer": answer} for answer in answers]
+
+
+class CrossModPeer(Peer):
+    def load(self, stock_file: Path, vit_folder: Path) -> None:
+        self.stock = torch.load(stock_file, weights_only=False)  # this run has just written it
+        self.processor = AutoImageProcessor.from_pretrained(vit_folder)
+        self.vit = ViTModel.from_pretrained(vit_folder).to(self.stock.device)
 
     @torch.inference_mode()
-    def _answer(self, bodies: list[Body]) -> list[Body]:
+    def answer_all(self, bodies: list[Body]) -> list[str]:
         images = [Image.open(io.BytesIO(base64.b64decode(body["image"]))) for body in bodies]
         pixels = self.processor(images, return_tensors="pt").to(self.stock.device)
         patches = self.vit(**pixels).last_hidden_state[:, 1:].half().cpu().numpy()
-        batch = self.stock.collate(list(map(_prompt, bodies, patches)))
+        dialogs = [dialog_of(body, patches=own) for body, own in zip(bodies, patches, strict=True)]
+        batch = self.stock.collate([Prompt(dialog, len(dialog.turns) - 1) for dialog in dialogs])
         lengths = [body["max_tokens"] for body in bodies]
         inputs = self.stock.t5_inputs(batch.to(self.stock.device))
         written = self.stock.t5.generate(**inputs, max_new_tokens=max(lengths)).tolist()
         decode = self.stock.vocabulary.decode
-        return [{"answer": decode(row[1 : 1 + n])} for row, n in zip(written, lengths, strict=True)]
+        return [decode(row[1 : 1 + n]) for row, n in zip(written, lengths, strict=True)]
 
 
-def _prompt(body: Body, patches: Any) -> Prompt:
+def dialog_of(body: Body, **features: Any) -> Dialog:
     turns = *(Turn(**turn) for turn in body["history"]), Turn(body["question"])
-    dialog = Dialog("", turns, caption=body["caption"], features={"patches": patches})
-    return Prompt(dialog, len(turns) - 1)
+    return Dialog("", turns, caption=body["caption"], features=features)
 
 
 @contextmanager
-def peer_serving(stock_file: Path, vit_folder: Path) -> Iterator[str]:
+def peer_serving(peer: type[Peer], *arguments: Any) -> Iterator[str]:
     """On the Ray that is connected. Gives the address."""
     host, port = usable_address("127.0.0.1", 0)
     placement = place(workers=1)
     resources = {"num_cpus": 0, "num_gpus": int(placement.on_gpus)}
-    deployment = Batched.options(ray_actor_options=resources)  # type: ignore[attr-defined]
+    deployment = serve.deployment(peer, max_ongoing_requests=128, ray_actor_options=resources)
     try:
         serve.start("HeadOnly", {"host": host, "port": port})
-        serve.run(deployment.bind(stock_file, vit_folder, placement.threads))
+        serve.run(deployment.bind(placement.threads, *arguments))
         yield f"http://{host}:{port}"
     finally:
         serve.shutdown()

@@ -1,5 +1,6 @@
 import os
 import shutil
+from functools import cache
 from itertools import count
 from pathlib import Path
 
@@ -113,3 +114,12 @@ def twins():
     ours, stock, dialogs = twins(Options(torch.device("cpu"), tiny=True), 3)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return ours.to(device), stock.to(device), dialogs
+
+
+@pytest.fixture(scope="session")
+def tiny_vlms(tmp_path_factory):
+    """Gives a family's folder: a model of transformers' with random weights, and its processor."""
+    from benchmarks.vlms import tiny_internvl, tiny_smolvlm
+
+    makers = {"smolvlm": tiny_smolvlm, "internvl": tiny_internvl}
+    return cache(lambda family: makers[family](tmp_path_factory.mktemp(family)))

@@ -24,8 +24,7 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
     has_bf16 = _has_bf16(model.device)
     if precision == "auto":
         precision = "bf16" if has_bf16 else "fp32"
-    on_x86 = model.device.type == "cpu" and cpu_has("avx2")
-    if precision == "int8" and not on_x86:
+    if precision == "int8" and not (model.device.type == "cpu" and cpu_has("avx2")):
         raise SeesayError("int8 needs an x86 CPU with AVX2: use bf16 on a GPU, and fp32 elsewhere")
 
     merge_adapters(model)
@@ -33,15 +32,20 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
     model.eval().requires_grad_(False)
     for parameter in model.parameters():  # buffers, such as the features' scales, stay exact
         parameter.data = parameter.data.to(torch.bfloat16 if precision == "bf16" else torch.float32)
-    for parent in list(model.modules()):
-        if isinstance(parent, nn.RNNBase):
-            parent.flatten_parameters()
-        if on_x86:
-            for name, layer in parent.named_children():
-                setattr(parent, name, _for_x86(name, layer, precision).eval())
+    use_inference_layers(model, precision)
     if model.device.type == "cuda":
         model.capture_graphs()
     return model
+
+
+def use_inference_layers(model: nn.Module, precision: str) -> None:
+    """Replace layers by ones that are faster here, and cannot be trained."""
+    on_x86 = next(model.parameters()).is_cpu and cpu_has("avx2")
+    for parent in list(model.modules()):
+        if isinstance(parent, nn.RNNBase):
+            parent.flatten_parameters()
+        for name, layer in parent.named_children() if on_x86 else ():
+            setattr(parent, name, _for_x86(name, layer, precision).eval())
 
 
 def _for_x86(name: str, layer: nn.Module, precision: str) -> nn.Module:

@@ -3,8 +3,10 @@
 import hashlib
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +14,7 @@ from PIL import Image
 from tokenizers import Tokenizer
 from torch import Tensor
 
-from seesay.dialog import Prompt, Turn
+from seesay.dialog import Prompt
 from seesay.errors import SeesayError
 from seesay.models.interface import CausalPrompt, Tokens
 
@@ -69,15 +71,13 @@ class ChatTemplate:
         # A character's bytes may be several tokens, of which the last is yet to come.
         return self.tokenizer.decode(list(tokens)).rstrip("\ufffd").strip()
 
-    def prompt(self, prompt: Prompt, pictures: Sequence[Picture], first: int = 0) -> ChatPrompt:
-        """From turn `first` on, or from the earliest after it with which the prompt fits."""
-        whole = self._from_turn(first, prompt, pictures)
-        while (excess := whole.length - self.context) > 0 and first < prompt.round:
-            sizes = np.bincount(np.array(whole.turn_of) + 1, minlength=prompt.round + 2)[
-                2 + first :
-            ]
-            first = min(first + int(sizes.cumsum().searchsorted(excess)) + 1, prompt.round)
-            whole = self._from_turn(first, prompt, pictures)
+    def prompt(self, prompt: Prompt, pictures: Sequence[Picture]) -> ChatPrompt:
+        """Without the oldest turns, if it would not fit."""
+        from_turn = partial(self._from_turn, prompt=prompt, pictures=pictures)
+        if (whole := from_turn(0)).length > self.context:
+            turns = range(prompt.round)
+            first = bisect_left(turns, True, key=lambda n: from_turn(n).length <= self.context)
+            whole = from_turn(first)
         if whole.length > self.context:
             raise SeesayError(
                 f"the question, with its pictures, caption and system prompt, has "
@@ -96,8 +96,8 @@ class ChatTemplate:
         texts = [(dialog.system, NO_TURN)] if dialog.system else []
         for number, (turn, count) in enumerate(zip(turns, counts, strict=True), first + 1):
             messages += _message("user", count), _message("assistant")
-            said = _asking(turn, dialog.caption if number == first + 1 else ""), turn.answer or ""
-            texts += [(text.strip(), number) for text in said]
+            caption = f"{dialog.caption}\n" if dialog.caption and number == first + 1 else ""
+            texts += (caption + turn.question, number), ((turn.answer or "").strip(), number)
         tokens, turn_of = self._fill(self._render(messages[:-1]), texts[:-1], pictures)
         if dialog.caption:
             start, (caption,) = turn_of.index(first + 1), self._encode([dialog.caption])
@@ -144,7 +144,3 @@ class ChatTemplate:
 def _message(role: str, pictures: int = 0) -> dict[str, Any]:
     text = {"type": "text", "text": FIELD}
     return {"role": role, "content": [*[{"type": "image"}] * pictures, text]}
-
-
-def _asking(turn: Turn, caption: str) -> str:
-    return f"{caption}\n{turn.question}" if caption else turn.question
