@@ -62,9 +62,10 @@ def _rank(base: str, options: Options) -> Result:
         expected.append(stock.score(*turn, turn[0].turns[-1].options))
 
     ours.prefixes.max_bytes = 0  # a GPU's warm-up would fill it
-    seconds = (s / (len(turns) - 1) for s in in_turns([rank, score], turns[0], turns[1:], options))
+    spare, *timed = turns
+    ours_s, peer_s = (s / len(timed) for s in in_turns([rank, score], spare, timed, options))
     work = {"mean_score": (float(torch.tensor(found).mean()), float(torch.tensor(expected).mean()))}
-    return Result(f"vlm rank, 100 options, {options.precision}", PEER, *seconds, {}, work)
+    return Result(f"vlm rank, 100 options, {options.precision}", PEER, ours_s, peer_s, {}, work)
 
 
 def _serve(base: str, options: Options) -> Result:

@@ -75,7 +75,8 @@ class StockVlm(nn.Module):
             stopping_criteria=[lambda ids, scores, **_: limits <= ids.shape[1]],
         )
         rows = [row[:length] for row, length in zip(written.tolist(), lengths, strict=True)]
-        return [self.tokenizer.decode(row, skip_special_tokens=True).strip() for row in rows]
+        texts = self.tokenizer.batch_decode(rows, skip_special_tokens=True)
+        return [text.rstrip("\ufffd").strip() for text in texts]
 
     @torch.inference_mode()
     def score(self, dialog: Dialog, features: Tensor, options: Sequence[str]) -> list[float]:

@@ -37,8 +37,12 @@ def dialogs_for(base: str, options: Options, count: int, option_count: int = 1) 
     dialogs, _ = dialogs_and_tokenizer(options, count, option_count)
     if options.dialogs:
         return dialogs
-    vocabulary = transformers.AutoTokenizer.from_pretrained(base).get_vocab()
-    words = [w[1:] for w in sorted(vocabulary, key=vocabulary.get) if re.fullmatch("Ġ[a-z]{2,}", w)]
+    vocabulary: dict[str, int] = transformers.AutoTokenizer.from_pretrained(base).get_vocab()
+    words = [
+        w[1:]
+        for w in sorted(vocabulary, key=vocabulary.__getitem__)
+        if re.fullmatch("Ġ[a-z]{2,}", w)
+    ]
 
     def said(text: str | None) -> str:
         return " ".join(words[int(word[1:]) % len(words)] for word in (text or "").split())

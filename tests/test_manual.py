@@ -19,7 +19,7 @@ from tests.processes import free_ports
 
 BIN = Path(sys.executable).parent
 # These pages are followed from top to bottom, after the demo, with training cut to two steps.
-FOLLOWED = "own-data", "attention", "serving", "inference", "kernel", "data"
+FOLLOWED = "own-data", "attention", "serving", "inference", "kernel", "data", "pretrained"
 LEFT_OUT = {
     r"^(make|source) ": "this environment exists",
     r"^(ray|serve) |s3://": "tests/training and tests/serving have a Ray head and an S3 server",

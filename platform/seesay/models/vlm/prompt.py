@@ -100,8 +100,8 @@ class ChatTemplate:
             texts += (caption + turn.question, number), ((turn.answer or "").strip(), number)
         tokens, turn_of = self._fill(self._render(messages[:-1]), texts[:-1], pictures)
         if dialog.caption:
-            start, (caption,) = turn_of.index(first + 1), self._encode([dialog.caption])
-            turn_of[start : start + len(caption)] = [0] * len(caption)
+            start, length = turn_of.index(first + 1), len(self._encode([dialog.caption])[0])
+            turn_of[start : start + length] = [0] * length
         return ChatPrompt(tokens, first, pictures=list(pictures), turn_of=turn_of)
 
     def _fill(
