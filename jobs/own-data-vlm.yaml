@@ -17,3 +17,4 @@ validation: {data: data/mine/val, every: epoch, dialogs: 1000, metric: token_f1,
 epochs: 10
 batch_size: 32
 per_picture: 10
+precision: auto

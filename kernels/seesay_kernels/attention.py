@@ -44,7 +44,12 @@ def adjacency_attention(
     if bias is not None:
         _check_bias(bias, q, k)
 
-    if backend == "auto" and not dropout and _is_cpu_inference(q) and sdpa_path.fits(adjacency):
+    if (
+        backend == "auto"
+        and not dropout
+        and _is_eager_on_cpu(q)
+        and sdpa_path.fits(adjacency, bias)
+    ):
         return sdpa_path.attend(q, k, v, adjacency, scale, bias)
     if isinstance(adjacency, KeyLengths):
         adjacency = adjacency.tiles
@@ -69,9 +74,9 @@ def adjacency_attention(
     return out
 
 
-def _is_cpu_inference(q: Tensor) -> bool:
+def _is_eager_on_cpu(q: Tensor) -> bool:
     eager = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
-    return q.is_cpu and q.dtype != torch.float64 and not torch.is_grad_enabled() and eager
+    return q.is_cpu and q.dtype != torch.float64 and eager
 
 
 def _uses_triton(backend: str, q: Tensor) -> bool:

@@ -1,11 +1,11 @@
-"""Adjacency attention for inference on a CPU: PyTorch's fused kernel on dense rectangles.
+"""Adjacency attention on a CPU: PyTorch's fused kernel on dense rectangles.
 
 Mask and bias are worked out once for all layers, as a number for each head and nearby pair of
-tokens. There is no backward pass and no dropout.
+tokens. There is no dropout, and no gradient for the bias.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -18,10 +18,11 @@ from torch.utils.weak import WeakIdKeyDictionary
 from seesay_kernels.adjacency import Adjacency, KeyLengths
 from seesay_kernels.bias import RelativeBias
 from seesay_kernels.bits import TILE, tile_count, unpack
-from seesay_kernels.problem import empty_token_major
 
 MOST_TILES = 40  # that a strip meets on average, so that memory stays linear in the length
+MOST_TILES_IN_TRAINING = 8  # where every layer keeps a copy of each rectangle's keys
 EVERY = slice(None)
+NOTHING = slice(0, 1), slice(0, 1), torch.full((1, 1, 1, 1), -math.inf)  # a rectangle with no edge
 
 _sdpa = partial(F.scaled_dot_product_attention, enable_gqa=True)
 _prepared = WeakIdKeyDictionary()  # by adjacency, for as long as it lives
@@ -35,8 +36,11 @@ class Rectangle(NamedTuple):
     offsets: Tensor  # [B or 1, H or 1, queries, keys]: added to the scores
 
 
-def fits(sees: Adjacency | KeyLengths) -> bool:
-    return isinstance(sees, KeyLengths) or len(sees.others) <= MOST_TILES * sees.spans.numel() // 3
+def fits(sees: Adjacency | KeyLengths, bias: RelativeBias | None) -> bool:
+    if (training := torch.is_grad_enabled()) and bias and bias.table.requires_grad:
+        return False
+    most = MOST_TILES_IN_TRAINING if training else MOST_TILES
+    return isinstance(sees, KeyLengths) or 0 < len(sees.others) <= most * sees.spans.numel() // 3
 
 
 def attend(
@@ -49,22 +53,26 @@ def attend(
 ) -> Tensor:
     dtype, q, k, v = q.dtype, q.float(), k.float(), v.float()
     rectangles = _rectangles(sees, bias or ())
-    if len(rectangles) == 1 and rectangles[0].queries is EVERY:
+    if rectangles[0].queries is EVERY:
         return _sdpa(q, k, v, rectangles[0].offsets, scale=scale).to(dtype)
-    out = empty_token_major(q).zero_()
-    for queries, keys, offsets in rectangles:
-        out[:, :, queries] = _sdpa(
-            q[:, :, queries], _rows(k, keys), _rows(v, keys), offsets, scale=scale
-        )
-    return out.to(dtype)
+    queries, keys, offsets = zip(*rectangles, strict=True)
+    problems = zip(_parts(q, queries), _parts(k, keys), _parts(v, keys), offsets, strict=True)
+    # Token-major, so that joining the heads copies nothing.
+    out = torch.cat([_sdpa(*each, scale=scale).transpose(1, 2) for each in problems], 1).to(dtype)
+    if out.shape[1] < q.shape[2]:  # some queries see nothing
+        out = out.new_zeros(q.transpose(1, 2).shape).index_copy(1, _indices(queries), out)
+    return out.transpose(1, 2)
 
 
+@torch.inference_mode(False)  # or a later training step could not use what is cached
+@torch.no_grad()
 def _rectangles(sees: Adjacency | KeyLengths, bias: RelativeBias | tuple[()]) -> list[Rectangle]:
     """The bias is compared by value: its table may be a weight that training changes in place."""
     then, rectangles = _prepared.get(sees, (None, []))
     if then is None or len(then) != len(bias) or not all(map(torch.equal, then, bias)):
         parts = _cut(sees)
         rectangles = [Rectangle(q, k, _offsets(q, k, seen, bias or None)) for q, k, seen in parts]
+        rectangles = rectangles or [Rectangle(*NOTHING)]
         _prepared[sees] = [part.clone() for part in bias], rectangles
     return rectangles
 
@@ -107,7 +115,17 @@ def _offsets(
     return found.unflatten(2, columns.shape[1:]) + offsets
 
 
-def _rows(x: Tensor, rows: slice | Tensor) -> Tensor:
-    if isinstance(rows, slice):
-        return x[:, :, rows]
+def _parts(x: Tensor, rows: Sequence[slice | Tensor]) -> Iterable[Tensor]:
+    if not (x.requires_grad and torch.is_grad_enabled()):
+        return (x[:, :, each] if isinstance(each, slice) else _gather(x, each) for each in rows)
+    # All at once, since each part's gradient would be as large as `x`.
+    sizes = [each.stop - each.start if isinstance(each, slice) else len(each) for each in rows]
+    return _gather(x, _indices(rows)).split(sizes, 2)
+
+
+def _indices(rows: Sequence[slice | Tensor]) -> Tensor:
+    return torch.cat([torch.arange(r.start, r.stop) if isinstance(r, slice) else r for r in rows])
+
+
+def _gather(x: Tensor, rows: Tensor) -> Tensor:
     return x.transpose(1, 2).index_select(1, rows).transpose(1, 2)

@@ -15,7 +15,7 @@ class Rerun:
     """Stands in for a graph on a CPU: it does the same work on the same tensors again."""
 
     def __init__(self, work, device, beside):
-        self.replay = torch.enable_grad()(work)  # so the operator takes the tiled path
+        self.replay = work
 
 
 @pytest.fixture(params=["all", "text"])
@@ -27,6 +27,7 @@ def eager_and_captured(request, twins, monkeypatch):
     if model.device.type == "cpu":
         monkeypatch.setattr(captured, "CudaGraph", Rerun)
         monkeypatch.setattr("seesay_kernels.torch_path._plans", Forgetful())
+        monkeypatch.setattr("seesay_kernels.sdpa_path.fits", lambda *_: False)
         ready.capture_graphs()
     return model, ready, every_turn(dialogs)
 

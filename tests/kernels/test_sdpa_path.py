@@ -29,6 +29,24 @@ def test_it_equals_the_reference(pattern, biased):
     expected = attention_weights(q, k, adjacency.to_dense(), 0.5, bias) @ v
     torch.testing.assert_close(sdpa_path.attend(q, k, v, adjacency, 0.5, bias), expected)
 
+    leaves = [x.requires_grad_() for x in (q, k, v)]
+    found = sdpa_path.attend(q, k, v, adjacency, 0.5, bias)
+    expected, grad = (
+        attention_weights(q, k, adjacency.to_dense(), 0.5, bias) @ v,
+        torch.randn_like(q),
+    )
+    torch.testing.assert_close(
+        *(torch.autograd.grad(out, leaves, grad) for out in (found, expected))
+    )
+
+
+def test_what_inference_has_prepared_can_be_trained_on():
+    adjacency, x = PATTERNS["causal"](), torch.randn(1, 2, len(SEGMENTS), 8, requires_grad=True)
+    with torch.inference_mode():
+        adjacency_attention(x, x, x, adjacency)
+    outs = (adjacency_attention(x, x, x, adjacency, backend=name) for name in ("auto", "torch"))
+    torch.testing.assert_close(*(torch.autograd.grad(out.square().sum(), x) for out in outs))
+
 
 @torch.no_grad()
 def test_a_bias_that_changes_in_place_is_not_taken_from_the_cache():

@@ -40,7 +40,13 @@ def questions(tmp_path_factory):
 def tune(ranks, questions, tiny_vlms, tmp_path):
     def tune(*overrides, family="smolvlm", name="run", **fate):
         data = f"prepare.dialogs={questions}", "prepare.holdout=0", "validation=null"
-        small = "steps=6", "batch_size=3", "optimizer.warmup_steps=1", "checkpoint_every=2"
+        small = (
+            "precision=fp32",
+            "steps=6",
+            "batch_size=3",
+            "optimizer.warmup_steps=1",
+            "checkpoint_every=2",
+        )
         given = *data, *small, f"model.base={tiny_vlms(family)}", f"output={tmp_path / name}"
         ranks.train(job := read_job(RECIPE, [*given, "per_picture=null", *overrides]), **fate)
         return tmp_path / name, resolved(job)

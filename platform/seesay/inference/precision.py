@@ -21,9 +21,7 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
             f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}{reason}"
         )
     model.check_trained()
-    has_bf16 = _has_bf16(model.device)
-    if precision == "auto":
-        precision = "bf16" if has_bf16 else "fp32"
+    precision = precision_on(model.device, precision)
     if precision == "int8" and not (model.device.type == "cpu" and cpu_has("avx2")):
         raise SeesayError("int8 needs an x86 CPU with AVX2: use bf16 on a GPU, and fp32 elsewhere")
 
@@ -36,6 +34,10 @@ def for_inference(model: DialogModel, precision: str = "auto") -> DialogModel:
     if model.device.type == "cuda":
         model.capture_graphs()
     return model
+
+
+def precision_on(device: torch.device, precision: str) -> str:
+    return precision if precision != "auto" else "bf16" if _has_bf16(device) else "fp32"
 
 
 def use_inference_layers(model: nn.Module, precision: str) -> None:

@@ -8,6 +8,7 @@ from tempfile import TemporaryDirectory
 
 import torch
 
+from seesay.inference.precision import precision_on
 from seesay.shards import ShardSet
 from seesay.shards.format import FINISHED
 from seesay.storage import Folder
@@ -47,7 +48,8 @@ def _costs(job: Job) -> Iterator[str]:
 
     workers = job.workers or torch.cuda.device_count() or 1
     at_once = min(math.ceil(job.batch_size / workers), job.micro_batch_size or job.batch_size)
-    width = 2 if job.precision == "bf16" else 4
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    width = 2 if precision_on(device, job.precision) == "bf16" else 4
     shards = ShardSet(str(job.data), model.features)
     dialogs = shards.read(islice(learnable(shards, objective), MEASURED_DIALOGS))
     if job.checkpoint_activations:

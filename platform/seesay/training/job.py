@@ -84,7 +84,7 @@ class Job(Length):
     zero: Annotated[int, Field(ge=0, le=3)] = 0
     offload_optimizer: bool = False
     checkpoint_activations: bool = False
-    precision: Annotated[Literal["fp32", "bf16"], BeforeValidator(_refuse_fp16)] = "fp32"
+    precision: Annotated[Literal["fp32", "bf16", "auto"], BeforeValidator(_refuse_fp16)] = "fp32"
     checkpoint_every: PositiveInt = 1000
     max_restarts: NonNegativeInt = 3  # in a row, with no new checkpoint between them
     metrics_host: str = "127.0.0.1"

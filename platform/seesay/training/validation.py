@@ -80,7 +80,7 @@ class Validator:
                 model = load_model(folder, self.strategy.device)
                 url = self._chosen_dialogs(f"{folder}/data")
                 options = self.metrics.for_validation
-                metrics = evaluate(model, url, precision=self.loader.job.precision, **options)
+                metrics = evaluate(model, url, precision=self.strategy.precision, **options)
             shared = [metrics]
         distributed.broadcast_object_list(shared)
         return shared[0]

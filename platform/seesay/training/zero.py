@@ -10,11 +10,12 @@ from deepspeed import utils as fragments
 from torch import Tensor, distributed, nn
 
 from seesay.backends.deepspeed import initialize
+from seesay.inference.precision import precision_on
 from seesay.linear import use_fast_linear
 from seesay.training.job import Job
 from seesay.training.objectives import Objective, TrainingBatch
 from seesay.training.optimizer import make_optimizer, set_rate
-from seesay.training.step import checkpoint_activations
+from seesay.training.step import all_reduce, checkpoint_activations
 
 Read = Callable[[str], Tensor]
 
@@ -29,6 +30,9 @@ class ZeroStrategy:
         self.model = model = objective.to(device).train().model
         self.objective, self.device, self.stage = objective, device, job.zero
         self.rank, self.ranks = distributed.get_rank(), distributed.get_world_size()
+        # With `auto` on unlike nodes, the least able decides.
+        in_bf16 = torch.tensor(int(precision_on(device, job.precision) == "bf16"))
+        self.precision = "bf16" if all_reduce(self, in_bf16, distributed.ReduceOp.MIN) else "fp32"
         use_fast_linear(model)
         self.adam = make_optimizer(model, job.optimizer)
         trained = self._adam_parameters()
@@ -41,7 +45,7 @@ class ZeroStrategy:
         config = {
             "train_micro_batch_size_per_gpu": 1,  # it counts samples with this, and no more
             "gradient_clipping": job.optimizer.clip_norm,
-            "bf16": {"enabled": job.precision == "bf16"},
+            "bf16": {"enabled": self.precision == "bf16"},
             "managed_gradient_accumulation": False,  # a step takes all gradients since the last
             "zero_optimization": zero,
             "zero_force_ds_cpu_optimizer": False,  # PyTorch's fused Adam needs no compiler
