@@ -67,6 +67,9 @@ def evaluate(
         else:  # only to check it
             loaded = model if isinstance(model, DialogModel) else load_model(model, "cpu")
         check_model(loaded, data, plan, metrics, files, swap_images)
+        if loaded.reads_chats and not decoding.max_tokens:  # or it may ramble for 2,048 tokens
+            enough = max(DialogModel.default_max_tokens, plan.answer_bytes + 1)
+            decoding = replace(decoding, max_tokens=min(enough, loaded.default_max_tokens))
         paired = swap_images and metrics.pairs
         pieces = (plan.pieces(swap_images=False) if paired else []) + plan.pieces(swap_images)
         shown = ShardSet(absolute_url(questions.url), loaded.features)

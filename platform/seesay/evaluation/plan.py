@@ -35,6 +35,7 @@ class Plan:
     to_write: bool = False
     to_rank: bool = False
     has_true_ranks: bool = False
+    answer_bytes: int = 0  # of the longest true answer, which has no more tokens
     piece_starts: list[int] = field(default_factory=list)
     pictures: list[int] = field(default_factory=list)  # for each dialog, the first with the same
 
@@ -84,6 +85,8 @@ def survey(data: ShardSet, metrics: Metrics, files: Mapping[str, Path]) -> Plan:
         stored_at = int(data.pictures[index])  # copies under other names are stored once too
         first = index if stored_at == index else plan.pictures[stored_at]
         plan.pictures.append(by_name.setdefault(dialog.images, first))
+        answers = (len((turn.answer or "").encode()) for turn in dialog.turns)
+        plan.answer_bytes = max(plan.answer_bytes, max(answers, default=0))
         plan.to_write |= bool(metrics.written(dialog))
         if not plan.has_true_ranks and (ranked := metrics.ranked(dialog)):
             plan.to_rank, plan.has_true_ranks = True, any(map(has_labels, ranked.values()))
