@@ -7,8 +7,9 @@ import csv
 import re
 import subprocess
 import sys
-from collections.abc import Iterator
-from itertools import product
+from concurrent.futures import ProcessPoolExecutor
+from itertools import chain, product
+from multiprocessing import get_context
 from tempfile import NamedTemporaryFile
 from types import SimpleNamespace
 
@@ -62,21 +63,24 @@ def resources(launch: triton_path.Launch, capability: int) -> dict[str, int]:
     }
 
 
-def rows() -> Iterator[dict[str, object]]:
-    for capability, dtype, size, extras in product(CAPABILITIES, DTYPES, HEAD_SIZES, (False, True)):
-        for name, launch in launches(dtype, size, extras).items():
-            yield {
-                "chip": f"sm_{capability}",
-                "dtype": str(dtype).removeprefix("torch."),
-                "head_size": size,
-                "bias_and_dropout": extras,
-                "kernel": name,
-                **resources(launch, capability),
-            }
+def rows(capability: int) -> list[dict[str, object]]:
+    return [
+        {
+            "chip": f"sm_{capability}",
+            "dtype": str(dtype).removeprefix("torch."),
+            "head_size": size,
+            "bias_and_dropout": extras,
+            "kernel": name,
+            **resources(launch, capability),
+        }
+        for dtype, size, extras in product(DTYPES, HEAD_SIZES, (False, True))
+        for name, launch in launches(dtype, size, extras).items()
+    ]
 
 
 if __name__ == "__main__":
-    table = list(rows())
+    with ProcessPoolExecutor(len(CAPABILITIES), get_context("spawn")) as chips:
+        table = list(chain(*chips.map(rows, CAPABILITIES)))
     writer = csv.DictWriter(sys.stdout, table[0], lineterminator="\n")
     writer.writeheader()
     writer.writerows(table)

@@ -39,3 +39,20 @@ runpy.run_module("benchmarks", run_name="__main__")
         for name, (ours, theirs) in result["work"].items():
             assert ours == pytest.approx(theirs, rel=1e-3), (result["case"], name)
             assert ours != 0
+
+
+@pytest.mark.system
+@pytest.mark.parametrize(
+    ("arguments", "peers"),
+    [
+        (["dialog", "--cases=vlm rank"], ["transformers-cached"]),
+        (["finetune", "--cases=questions"], ["transformers-cached", "trl"]),
+    ],
+    ids=["dialog", "finetune"],
+)
+def test_the_pretrained_models_peers_do_the_same_work(arguments, peers):
+    command = [sys.executable, "-m", "benchmarks", *arguments, "--tiny", "--json"]
+    results = json.loads(subprocess.check_output(command, cwd=Path(__file__).parent.parent))
+    assert [result["peer"] for result in results] == peers
+    for ours, theirs in (pair for result in results for pair in result["work"].values()):
+        assert 0 != ours == pytest.approx(theirs, rel=1e-4)

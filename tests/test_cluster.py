@@ -54,7 +54,9 @@ def test_private_clusters_run_side_by_side_on_loopback_and_leave_nothing(monkeyp
 def test_ctrl_c_in_the_middle_of_the_start_leaves_nothing(monkeypatch, when):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     with hold_a_cluster() as driver:
-        while not any(child.name() == when for child in psutil.Process(driver.pid).children()):
+        children = psutil.Process(driver.pid).children
+        # A new program has its name a moment before its arguments.
+        while not any(child.name() == when and child.cmdline() for child in children()):
             assert driver.poll() is None
         processes = family(driver.pid)
         folder = private_folder(processes)

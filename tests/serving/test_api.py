@@ -141,7 +141,7 @@ def test_wrong_features_are_a_400_that_says_what_fits(client, features, detail):
     ("route", "change", "detail"),
     [
         ("rank", {"question": " "}, "question is empty"),
-        ("rank", {"question": "x" * 1001}, "question: String should have at most 1000"),
+        ("rank", {"question": "x" * 16_001}, "question: String should have at most 16000"),
         ("rank", {"question": "\ud800"}, "question"),
         ("rank", {"histroy": []}, "histroy"),
         ("rank", {"history": [{"question": "q"}]}, "history.0.answer"),
@@ -150,7 +150,7 @@ def test_wrong_features_are_a_400_that_says_what_fits(client, features, detail):
         ("rank", {"options": ["a"] * 1025}, "at most 1024"),
         ("rank", {"options": ["a" * 1000] * 41}, "over 40000 characters"),
         ("answer", {"image": 7}, "image"),
-        ("answer", {"max_tokens": 257}, "max_tokens"),
+        ("answer", {"max_tokens": 2049}, "max_tokens"),
         ("answer", {"beams": 9}, "beams"),
         ("answer", {"temperature": float("nan")}, "temperature"),
     ],

@@ -75,7 +75,7 @@ def test_refusals_are_the_clients_own_errors(chat, served, bodies):
     said = {"role": "assistant", "content": "red"}
     for change, message in [
         ({"messages": [{"role": "user", "content": QUESTION}]}, "give an image"),
-        ({"messages": [{"role": "user", "content": [remote]}, asking(bodies[0])]}, "one image"),
+        ({"messages": [asking(bodies[1]), asking(bodies[0])]}, "one image"),
         (
             {
                 "messages": [
@@ -85,7 +85,7 @@ def test_refusals_are_the_clients_own_errors(chat, served, bodies):
             "no URL",
         ),
         ({"messages": [asking(bodies[0]), said]}, "end with a question"),
-        ({"messages": [asking(bodies[0], "x" * 1001)]}, "at most 1000"),
+        ({"messages": [asking(bodies[0], "x" * 16_001)]}, "at most 16000"),
         ({"messages": [asking(bodies[0]), said] * 65 + [asking(bodies[0])]}, "at most 64"),
         ({"messages": []}, "messages"),
         ({"n": 2}, "n is not supported"),

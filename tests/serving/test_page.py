@@ -180,9 +180,9 @@ def test_refusals_are_shown_and_lose_nothing(page, pictures):
     page.set_input_files("#file", pictures[0])
     expect(alert).to_be_empty()
     ask(page, QUESTIONS[0])
-    send(page, "x" * 1001)
-    expect(alert).to_contain_text("1000 characters")
-    expect(page.get_by_label("Question")).to_have_value("x" * 1001)
+    send(page, "x" * 16_001)
+    expect(alert).to_contain_text("16000 characters")
+    expect(page.get_by_label("Question")).to_have_value("x" * 16_001)
     for fault, message in [
         (lambda route: route.abort(), "cannot be reached"),
         (lambda route: route.fulfill(status=502, body="<h1>Bad gateway"), "status 502"),

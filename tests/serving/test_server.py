@@ -116,7 +116,7 @@ def test_the_command_serves_and_drains_when_it_is_stopped(model_folder, bodies, 
             logs, config = (Path(re.search(r"/\S+", server.stdout.readline())[0]) for _ in "12")
             assert logs.is_dir() and config.name == "prometheus.yml" and config.is_file()
             processes, port = family(server.pid), httpx.URL(url).port
-            body = bodies[0] | {"max_tokens": 256}
+            body = bodies[0] | {"max_tokens": 64}
             waiting = [send_and_hold(port, body) for _ in range(60)]
             assert select.select(waiting, [], [], 60)[0]
             assert len(select.select(waiting, [], [], 0)[0]) < 30

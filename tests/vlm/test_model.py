@@ -11,6 +11,7 @@ import torch
 from PIL import Image
 
 import seesay
+from benchmarks.stock_vlm import StockVlm
 from seesay.dialog import Prompt, Turn
 from seesay.errors import SeesayError
 from seesay.families import DEFAULT_BASE
@@ -221,3 +222,15 @@ def test_the_real_smolvlm_answers_as_under_transformers(shared_data):
     busy = generate(ours.model, [prompt, Prompt(prompt.dialog, 0)], decoding=Decoding(12))
     assert [turn.answer for turn in busy] == [oracle.answer(c, 12) for c in (chat, chat[:1])]
     assert len(pinned_url(DEFAULT_BASE).partition("@")[2].partition(",")[0]) == 40
+
+
+def test_the_benchmarks_peer_learns_from_the_same_tokens(tiny_vlms):
+    base, turns = tiny_vlms("smolvlm"), (Turn("what color?", "it is red"), Turn("why?", "no"))
+    dialog, stock = (
+        replace(seesay.load(base, "cpu", "fp32").prompt(A, "?").dialog, turns=turns),
+        StockVlm(str(base), torch.float32, torch.device("cpu")),
+    )
+    tokens, objective = stock.tokens(dialog), Likelihood(load_model(base, "cpu"))
+    rows = torch.tensor([tokens]), torch.tensor([stock.labels(dialog, tokens)])
+    batch = objective.collate([dialog])
+    torch.testing.assert_close(stock(*rows, stock.features([A])), objective(batch) / batch.targets)
