@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence, Sized
 from contextlib import ExitStack
 from functools import cache, partial
-from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -11,8 +10,6 @@ from torch import Tensor, nn
 from benchmarks.harness import Options, measure
 from seesay.backends import onednn
 from seesay.backends.onednn import Avx2Linear, Avx512Linear
-
-Part = TypeVar("Part", bound=Sized)
 
 SIDE = 2048
 FAR_BEYOND_CACHE = 2**27  # numbers
@@ -27,7 +24,7 @@ def peaks(options: Options) -> tuple[float, float]:
     return 2 * SIDE**3 / matmul_s, long.nbytes / measure(long.sum, options).seconds
 
 
-def describe_floor(
+def describe_floor[Part: Sized](
     model: nn.Module, work: Callable[[Part], object], parts: Sequence[Part], options: Options
 ) -> dict[str, float]:
     """For a request. A layer takes its arithmetic or the reading of its weights, if longer."""

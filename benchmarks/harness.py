@@ -7,12 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import torch
 
 Work = Callable[[], object]
-Part = TypeVar("Part")
 # Figures from seesay's outputs and from the peer's, which agree if both did the same work.
 Agreement = Mapping[str, tuple[float, float]]
 
@@ -79,7 +78,7 @@ def measure(work: Work, options: Options) -> Cost:
     return Cost(statistics.median(rounds), peak_mib)
 
 
-def in_turns(
+def in_turns[Part](
     works: Sequence[Callable[[Part], object]],
     warm_up: Part,
     parts: Sequence[Part],

@@ -8,12 +8,9 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Se
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from itertools import cycle
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from seesay.errors import SeesayError
-
-In = TypeVar("In")
-Out = TypeVar("Out")
 
 PRIVATE = "SEESAY_PRIVATE_RAY"  # set in every process of a Ray that seesay started
 NICENESS = "RAY_worker_niceness"
@@ -87,7 +84,7 @@ def full_priority() -> dict[str, str]:
     return {NICENESS: os.environ.get(NICENESS, "0")}
 
 
-def map_on_actors(
+def map_on_actors[In, Out](
     start: Callable[[], Callable[[In], Out]],
     items: Iterable[In],
     resources: Sequence[Mapping[str, Any]],

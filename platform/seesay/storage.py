@@ -9,13 +9,11 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import fsspec
 
 from seesay.errors import SeesayError
-
-T = TypeVar("T")
 
 RETRY_DELAYS_S = (0.1, 0.5, 2.0)
 ABSENT = (FileNotFoundError, NotADirectoryError, IsADirectoryError)
@@ -149,7 +147,7 @@ class Folder:
 
         self._retry(put)
 
-    def _unless_absent(self, action: Callable[[], T]) -> T | None:
+    def _unless_absent[T](self, action: Callable[[], T]) -> T | None:
         try:
             return self._retry(action)
         except SeesayError as error:
@@ -157,7 +155,7 @@ class Folder:
                 return None
             raise
 
-    def _retry(self, action: Callable[[], T]) -> T:
+    def _retry[T](self, action: Callable[[], T]) -> T:
         delays = iter(RETRY_DELAYS_S)
         while True:
             try:

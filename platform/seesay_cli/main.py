@@ -1,7 +1,9 @@
 """The `seesay` command. Each subcommand imports its machinery only when it runs."""
 
 import argparse
+import atexit
 import gc
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -48,8 +50,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def launch() -> int:
-    """`main` as a whole process. A fifth of a short one went on collecting PyTorch's modules."""
+    """`main` as a whole process. A fifth of a short one would go on freeing PyTorch's modules."""
+    status = None
+
+    @atexit.register  # the first, and so the last to run
+    def leave_at_once() -> None:
+        if status is not None:
+            sys.stdout.flush()
+            os._exit(status)
+
     gc.set_threshold(100_000)
     status = main()
-    gc.freeze()
     return status

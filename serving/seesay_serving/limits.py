@@ -1,11 +1,10 @@
 """What one request, and one replica, may hold. docs/serving.md states each of these."""
 
-from typing import Annotated, TypeVar
+from typing import Annotated
 
 from pydantic import Field
 
-T = TypeVar("T")
-Items = Annotated[list[T], Field(fail_fast=True)]  # or each bad item would make an error
+type Items[T] = Annotated[list[T], Field(fail_fast=True)]  # or each bad item would make an error
 
 MAX_BODY_BYTES = 32 * 2**20  # an album of 100 photos of COCO's size takes 21 MiB
 MAX_BODY_VALUES = 500_000  # parsed, each takes some hundred bytes, however short it is written

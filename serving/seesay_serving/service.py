@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,10 +24,8 @@ from seesay_serving.schemas import AnswerReply, AnswerRequest, Question, RankRep
 REPORT_S = 0.5  # Ray exports a gauge only if it was set since the last export
 WARM_UP_TOKENS = 4
 
-T = TypeVar("T")
 
-
-def on_a_passing_thread(work: Callable[..., T], *arguments: object) -> T:
+def on_a_passing_thread[T](work: Callable[..., T], *arguments: object) -> T:
     """For PyTorch's work outside the engine. A thread keeps its OpenMP threads until it ends, and
     while those outnumber the cores they all sleep between operations, which slows answers down.
     """
@@ -159,7 +157,7 @@ class Service:
         ]
         return schemas.Attention(looks=maps, history=found.history, memories=found.memories)
 
-    def _run_vision(self, work: Callable[..., T], *arguments: object) -> Future[T]:
+    def _run_vision[T](self, work: Callable[..., T], *arguments: object) -> Future[T]:
         return self._vision.submit(on_a_passing_thread, work, *arguments)
 
     def _count_step(self, batch_size: int) -> None:

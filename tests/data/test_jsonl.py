@@ -84,7 +84,7 @@ BROKEN = {
     json.dumps(record("g", turns=[{"question": "?", "answer": {}}])): "is an object, not text",
     json.dumps(llava(("human", "?"), ("human", "?"))): "message 2 is from 'human', not 'gpt'",
     json.dumps(llava(("human", "?"))): "the last question has no answer",
-    "[" * 100_000: "recursion",
+    "[" * 100_000: "nested too deeply",
     "42": "must be an object",
 }
 

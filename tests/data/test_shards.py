@@ -112,6 +112,7 @@ def test_real_loader_workers_split_the_stream(tmp_path):
         range(10),
         batch_size=None,
         num_workers=2,
+        multiprocessing_context="fork",
         collate_fn=lambda step: numbers(shards.batch(step, 5, seed=3, rank=1, ranks=2)),
     )
     assert list(loader) == [numbers(b) for b in islice(shards.batches(5, 3, 0, 1, 2), 10)]

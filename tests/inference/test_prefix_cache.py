@@ -1,4 +1,4 @@
-from os.path import commonprefix
+from itertools import takewhile
 
 import torch
 from hypothesis import given
@@ -16,11 +16,15 @@ def states_of(tokens):
     ]
 
 
+def shared(tokens, other):
+    return sum(takewhile(bool, map(int.__eq__, tokens, other)))
+
+
 @given(sequences)
 def test_it_gives_the_longest_known_prefix_and_holds_each_once(every):
     cache = PrefixCache(2**20)
     for n, tokens in enumerate(every):
-        known = max((len(commonprefix([tokens, other])) for other in every[:n]), default=0)
+        known = max((shared(tokens, other) for other in every[:n]), default=0)
         found = cache.get(tokens)
         assert torch.equal(found, states_of(tokens)[:known]) if known else found is None
         cache.put(tokens, states_of(tokens))

@@ -56,7 +56,7 @@ def test_tree_scores_equal_option_by_option_scores(twins, monkeypatch, tokens_at
         "CPU_HEAD_ROWS": 100,
         "CPU_TOKENS": tokens_at_once,
     }.items():
-        monkeypatch.setattr(f"seesay.models.t5.scoring.{name}", value)
+        monkeypatch.setattr(f"seesay.models.scoring.{name}", value)
     ours, stock, dialogs = twins
     prompts = [Prompt(dialogs[0], 0), Prompt(dialogs[1], 7), Prompt(dialogs[0], 9)]
     options = [[*p.turn.options[: 30 + p.round], "", "w1", "w1"] for p in prompts]

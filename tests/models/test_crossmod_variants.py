@@ -148,7 +148,7 @@ def test_the_dense_loss_is_the_cross_entropy_of_the_ranking_scores(monkeypatch):
     model = small_crossmod(picture_dialogs(), objective="relevance")
     (found,) = torch.tensor(rank(model, [Prompt(dialog, 1)], [judged.options])).log_softmax(1)
     for name in "HEAD_ROWS", "CPU_HEAD_ROWS":
-        monkeypatch.setattr(f"seesay.models.t5.scoring.{name}", 8)
+        monkeypatch.setattr(f"seesay.models.scoring.{name}", 8)
     calls = []
     model.t5.head.register_forward_hook(lambda *call: calls.append(call))
     torch.testing.assert_close(loss_of(model, [dialog]), -(found[0] + 2 * found[1]) / 3)

@@ -26,7 +26,7 @@ def ask(capsys, monkeypatch):
     """Runs the command on a loaded model. Gives the lines of its output, or its complaint."""
 
     def run(assistant, *arguments, typed=""):
-        monkeypatch.setattr(seesay, "load", lambda url, precision: assistant)
+        monkeypatch.setattr(seesay, "load", lambda url, precision, tiles: assistant)
         monkeypatch.setattr("sys.stdin", io.StringIO(typed))
         capsys.readouterr()
         failed = main(["ask", "model", *map(str, arguments)])

@@ -1,6 +1,7 @@
 """`seesay.load`, and its cache of features."""
 
 import gc
+import re
 import shutil
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -79,7 +80,8 @@ def test_the_cache_keeps_the_latest_within_its_bytes():
     tracemalloc.start()
     assert len(cache([bytes([n]) for n in range(50)])) == 50  # more than it can hold
     gc.collect()
-    held, _ = tracemalloc.get_traced_memory()
+    traces = tracemalloc.take_snapshot().traces  # of which some may be other threads'
+    held = sum(t.size for t in traces if re.search("cache|test_assistant", t.traceback[0].filename))
     tracemalloc.stop()
     assert 30_000 < held < 1.2 * cache.bytes_held < 40_000
     assert len(FeatureCache(extract, 2, max_bytes=0)([b"a"])) == 1

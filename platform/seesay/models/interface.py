@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +14,6 @@ from seesay.dialog import Dialog, FeatureSpec, Prompt, Steps, Turn, single_step
 from seesay.errors import SeesayError
 from seesay.models.packing import Movable
 
-Inputs = TypeVar("Inputs")
-Candidates = TypeVar("Candidates")
 Tokens = Sequence[int]
 
 MAX_TEXT_TOKENS = 2048  # of one caption, question, answer or option
@@ -61,7 +59,7 @@ class Corpus(Protocol):
 
 
 @dataclass(frozen=True)
-class Batch(Movable, Generic[Inputs, Candidates]):
+class Batch[Inputs, Candidates](Movable):
     inputs: Inputs
     candidates: Candidates
     target_tokens: int  # of all candidates

@@ -3,15 +3,13 @@
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
 from itertools import chain
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from seesay_kernels import Adjacency
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ def prefix_tree(sequences: Sequence[list[int]], roots: Sequence[int]) -> PrefixT
     )
 
 
-def distinct(items: Iterable[T], key: Callable[[T], Hashable]) -> tuple[list[T], list[int]]:
+def distinct[T](items: Iterable[T], key: Callable[[T], Hashable]) -> tuple[list[T], list[int]]:
     """The first item with each key, and every item's index among those."""
     firsts: dict[Hashable, tuple[int, T]] = {}
     indices = [firsts.setdefault(key(item), (len(firsts), item))[0] for item in items]

@@ -6,7 +6,6 @@ from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import TypeVar
 
 import numpy as np
 from tqdm import tqdm
@@ -22,8 +21,6 @@ from seesay.vision.extractor import Features, mean_pooled
 from seesay.vision.image import DECODING_THREADS
 from seesay.vision.imported import is_feature_file, open_feature_file
 from seesay.vision.parallel import extract_all
-
-T = TypeVar("T")
 
 
 class FeatureMaker:
@@ -151,7 +148,7 @@ def _distinct_pictures(reading: Reading) -> list[str]:
     return list(dict.fromkeys(name for d in reading.dialogs.values() for name in d.images))
 
 
-def _in_threads(work: Callable[[str], T], names: list[str], label: str) -> list[T]:
+def _in_threads[T](work: Callable[[str], T], names: list[str], label: str) -> list[T]:
     threads = ThreadPoolExecutor(DECODING_THREADS)
     try:
         done = threads.map(work, names)

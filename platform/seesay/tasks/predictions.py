@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -11,14 +11,13 @@ from seesay.dialog import Dialog, Turn
 from seesay.errors import SeesayError, note
 from seesay.tasks.task import Task
 
-T = TypeVar("T")
 Key = tuple[int, int]  # a dialog's id and a turn's number
 
 FAULTS_SHOWN = 10
 
 
 @dataclass(frozen=True)
-class Layout(Generic[T]):
+class Layout[T]:
     """How one kind of file holds the prediction for a turn."""
 
     dialog_key: str
@@ -46,7 +45,7 @@ def true_dialogs(task: Task) -> list[Dialog]:
     return list(reading.dialogs.values())
 
 
-def pair_with_turns(
+def pair_with_turns[T](
     dialogs: Iterable[Dialog], path: Path, entries: Iterable[dict[str, Any]], layout: Layout[T]
 ) -> list[tuple[Dialog, Turn, T | None]]:
     """Every scored turn, with its prediction or None. Refuses a file with any faulty entry."""

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import msgspec
 
@@ -17,8 +17,6 @@ PLACES_SHOWN = 3
 CAUSES_SHOWN = 20
 LONGEST_TEXT = 600  # a message may quote a value of any length
 PARTICULARS = re.compile(r"""(?<!\w)'.*?'(?!\w)|".*?"|\d+""")
-
-T = TypeVar("T")
 
 
 class Fault(NamedTuple):
@@ -64,7 +62,7 @@ def read_utf8(path: Path) -> bytes:
     return data
 
 
-def read_json(path: Path, layout: type[T], what: str) -> T:
+def read_json[T](path: Path, layout: type[T], what: str) -> T:
     try:
         return msgspec.json.decode(read_utf8(path), type=layout, strict=False)
     except (ValueError, RecursionError) as error:
@@ -74,10 +72,12 @@ def read_json(path: Path, layout: type[T], what: str) -> T:
 def describe(error: Exception) -> str:
     if isinstance(error, UnicodeDecodeError):
         return f"byte {error.object[error.start]:#x} is not UTF-8: save the file as UTF-8"
+    if isinstance(error, RecursionError):
+        return "it is nested too deeply"
     return str(error)
 
 
-def collect(
+def collect[T](
     records: Iterable[tuple[str, T]], parse: Callable[[T], Dialog]
 ) -> tuple[dict[str, Dialog], list[Fault]]:
     """From (place, record) pairs: the sound dialogs by place, and the faults of the others."""
@@ -97,5 +97,5 @@ def collect(
     return dialogs, faults
 
 
-def numbered(path: Path, noun: str, records: Iterable[T]) -> Iterable[tuple[str, T]]:
+def numbered[T](path: Path, noun: str, records: Iterable[T]) -> Iterable[tuple[str, T]]:
     return ((f"{path}, {noun} {number}", record) for number, record in enumerate(records, 1))

@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, fields, is_dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args
+from typing import Annotated, Any, Literal, get_args
 
 import yaml
 from pydantic import (
@@ -24,7 +24,6 @@ from seesay.models.folder import MODELS, model_name
 from seesay.tasks import parse_task
 from seesay.training.optimizer import OptimizerConfig
 
-T = TypeVar("T")
 Url = Annotated[str, Field(min_length=1)]
 Epochs = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 # An override's value is YAML, but for these keys: a file's name may hold anything.
@@ -266,7 +265,7 @@ def _refuse_unknown(settings: dict[str, Any], known: Sequence[str], prefix: str 
             _refuse_unknown(value, known, f"{key}.")
 
 
-def _validate(kind: type[T], settings: Any, *section: str) -> T:
+def _validate[T](kind: type[T], settings: Any, *section: str) -> T:
     try:
         return TypeAdapter(kind).validate_python(settings)
     except ValidationError as error:

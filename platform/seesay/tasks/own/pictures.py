@@ -8,6 +8,7 @@ import tempfile
 import unicodedata
 import weakref
 from collections import defaultdict
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -57,6 +58,8 @@ class Pictures:
 
     def _find(self, typed: str) -> str:
         name = unquote(typed[7:]) if typed.startswith("file://") else typed
+        with suppress(FileNotFoundError, NotADirectoryError):
+            (self.folder / name).stat()  # `is_file` would hide why it cannot be reached
         if not (path := self.folder / name).is_file():
             if self.needed and name.strip().lower().startswith(("http://", "https://")):
                 raise ValueError("the image is a web address: download it, and name the file")
