@@ -1,8 +1,13 @@
 import os
 import shutil
+import subprocess
+import sys
+import time
+from contextlib import suppress
 from functools import cache
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -123,3 +128,51 @@ def tiny_vlms(tmp_path_factory):
 
     makers = {"smolvlm": tiny_smolvlm, "internvl": tiny_internvl}
     return cache(lambda family: makers[family](tmp_path_factory.mktemp(family)))
+
+
+@pytest.fixture(scope="session")
+def uv(program):
+    return lambda *words: subprocess.run([program("uv"), "-q", *words], cwd=CHECKOUT, check=True)
+
+
+@pytest.fixture(scope="session")
+def wheel(uv, tmp_path_factory):
+    uv("build", "--out-dir", folder := tmp_path_factory.mktemp("wheel"))
+    return next(folder.glob("*.whl"))
+
+
+@pytest.fixture(scope="session")
+def installed(uv, wheel, tmp_path_factory):
+    """The command, from an environment with the wheel and only its dependencies."""
+    folder = tmp_path_factory.mktemp("installed")
+    uv("export", "--frozen", "--no-hashes", "--no-emit-project", "-o", folder / "locked.txt")
+    uv("venv", "--python", sys.executable, folder / "env")
+    uv("pip", "install", "--python", folder / "env", "-c", folder / "locked.txt", wheel)
+    yield folder / "env/bin/seesay"
+    shutil.rmtree(folder / "env")  # gigabytes, which pytest would keep for three sessions
+
+
+@pytest.fixture(scope="session")
+def demo(installed, tmp_path_factory):
+    """A finished quick demo, with all that it started and the ports that those exposed."""
+    import psutil
+
+    from tests.processes import exposed_ports, family, is_serving, survivors
+
+    folder = tmp_path_factory.mktemp("demo")
+    started, exposed, looks = set(), set(), 0
+    with (folder / "log").open("w") as log:
+        run = subprocess.Popen([installed, "demo", "--quick"], cwd=folder, stdout=log, stderr=log)
+        while run.poll() is None:
+            with suppress(psutil.NoSuchProcess, AssertionError):  # at times nothing listens
+                started.update(processes := family(run.pid))
+                exposed.update(exposed_ports(processes))
+                looks += is_serving(processes)
+            time.sleep(0.5)
+    output = (folder / "log").read_text()
+    assert run.returncode == 0, output
+    assert looks
+    out = folder / "runs" / "demo"
+    image = out / "data" / "test" / "images" / "test-00000.png"
+    left = survivors(started)
+    return SimpleNamespace(out=out, output=output, exposed=exposed, left=left, image=image)

@@ -21,6 +21,10 @@ def family(pid):
     return [parent, *parent.children(recursive=True)]
 
 
+def is_serving(processes):
+    return any("Replica" in " ".join(process.cmdline()) for process in processes)
+
+
 def private_folder(processes):
     """Where the private Ray among `processes` keeps its files."""
     server = next(process for process in processes if process.name() == "gcs_server")

@@ -10,7 +10,6 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
-from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -19,38 +18,13 @@ import seesay
 from seesay.errors import SeesayError
 from seesay_cli.main import main
 from seesay_cli.run_demo import _claimed
-from tests.processes import exposed_ports, family, survivors
+from tests.processes import family, is_serving, survivors
 
 CHECKOUT = Path(__file__).parent.parent
 SEESAY = Path(sys.executable).with_name("seesay")
 
 
-def is_serving(processes):
-    return any("Replica" in " ".join(process.cmdline()) for process in processes)
-
-
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    """A finished quick demo, with all that it started and the ports that those exposed."""
-    folder = tmp_path_factory.mktemp("demo")
-    started, exposed, looks = set(), set(), 0
-    with (folder / "log").open("w") as log:
-        run = subprocess.Popen([SEESAY, "demo", "--quick"], cwd=folder, stdout=log, stderr=log)
-        while run.poll() is None:
-            with suppress(psutil.NoSuchProcess, AssertionError):  # at times nothing listens
-                started.update(processes := family(run.pid))
-                exposed.update(exposed_ports(processes))
-                looks += is_serving(processes)
-            time.sleep(0.5)
-    output = (folder / "log").read_text()
-    assert run.returncode == 0, output
-    assert looks
-    out = folder / "runs" / "demo"
-    image = out / "data" / "test" / "images" / "test-00000.png"
-    left = survivors(started)
-    return SimpleNamespace(out=out, output=output, exposed=exposed, left=left, image=image)
-
-
+@pytest.mark.system
 def test_the_demo_reports_and_leaves_nothing_running(demo):
     report = json.loads((demo.out / "report.json").read_text())
     for name in ("crossmod", "raanet"):
@@ -65,6 +39,7 @@ def test_the_demo_reports_and_leaves_nothing_running(demo):
     assert demo.left == []
 
 
+@pytest.mark.system
 def test_the_command_that_it_suggests_chats(demo):
     folder = demo.out.parent.parent
     command = shlex.split(demo.output.strip().splitlines()[-1])
@@ -78,6 +53,7 @@ def test_the_command_that_it_suggests_chats(demo):
 
 
 @pytest.mark.parametrize("name", ["crossmod", "raanet"])
+@pytest.mark.system
 def test_python_and_the_commands_agree_with_the_demo(demo, name, capsys):
     folder, question = str(demo.out / name / "model"), "how many 7s are there?"
     report = json.loads((demo.out / "report.json").read_text())[name]
@@ -104,6 +80,7 @@ def test_python_and_the_commands_agree_with_the_demo(demo, name, capsys):
         ("demo --quick --out {image}/under-a-file", "under-a-file"),
     ],
 )
+@pytest.mark.system
 def test_a_mistake_gives_one_line(demo, command, cause, capsys):
     words = command.format(model=demo.out / "raanet" / "model", out=demo.out, image=demo.image)
     assert main(shlex.split(words)) == 1
@@ -145,34 +122,6 @@ def test_help_imports_nothing_slow():
     assert not imported & {"torch", "numpy", "ray", "transformers", "pydantic", "fsspec"}
 
 
-@pytest.fixture(scope="module")
-def uv(program):
-    return lambda *words: subprocess.run([program("uv"), "-q", *words], cwd=CHECKOUT, check=True)
-
-
-@pytest.fixture(scope="module")
-def wheel(uv, tmp_path_factory):
-    uv("build", "--out-dir", folder := tmp_path_factory.mktemp("wheel"))
-    return next(folder.glob("*.whl"))
-
-
-@pytest.fixture(scope="module")
-def installed(uv, wheel, tmp_path_factory):
-    """A folder with the wheel and only its dependencies in `env`, where the quick demo has run."""
-    folder = tmp_path_factory.mktemp("installed")
-    uv("export", "--frozen", "--no-hashes", "--no-emit-project", "-o", folder / "locked.txt")
-    uv("venv", "--python", sys.executable, folder / "env")
-    uv("pip", "install", "--python", folder / "env", "-c", folder / "locked.txt", wheel)
-    subprocess.run([folder / "env/bin/seesay", "demo", "--quick"], cwd=folder, check=True)
-    yield folder
-    shutil.rmtree(folder / "env")  # gigabytes, which pytest would keep for three sessions
-
-
-@pytest.mark.system
-def test_the_demo_runs_when_installed_elsewhere(installed):
-    assert json.loads((installed / "runs/demo/report.json").read_text())["serving"]
-
-
 @pytest.mark.system
 def test_git_installs_the_same_files_as_the_wheel(uv, wheel, tmp_path):
     """So the demo need not run again. A module that is not committed yet fails this."""
@@ -188,10 +137,11 @@ def test_git_installs_the_same_files_as_the_wheel(uv, wheel, tmp_path):
 
 
 @pytest.mark.system
-def test_ctrl_c_while_serving_stops_everything(installed):
-    command = [installed / "env/bin/seesay", "demo", "--quick"]
+def test_ctrl_c_while_serving_stops_everything(installed, demo, tmp_path):
+    shutil.copytree(demo.out, tmp_path / "runs/demo")
+    command = [installed, "demo", "--quick"]
     with subprocess.Popen(
-        command, cwd=installed, stderr=subprocess.PIPE, text=True, start_new_session=True
+        command, cwd=tmp_path, stderr=subprocess.PIPE, text=True, start_new_session=True
     ) as run:
         processes = []
         while not is_serving(processes):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pytest
 
+from seesay.families import DEFAULT_BASE
 from seesay.training.job import read_job
 from seesay_cli.main import build_parser, main
 from tests.data.helpers import noise, record, write_json, write_lines
@@ -53,11 +54,13 @@ def test_every_command_parses_and_every_job_is_valid(page):
 
 
 @pytest.fixture(scope="module")
-def workplace(tmp_path_factory, tiny_t5):
+def workplace(tmp_path_factory, tiny_t5, tiny_vlms, demo):
     """A checkout after the demo, with a reader's own files."""
     folder = tmp_path_factory.mktemp("manual")
     shutil.copytree(CHECKOUT / "jobs", folder / "jobs")
-    subprocess.run([BIN / "seesay", "demo", "--quick"], cwd=folder, check=True)
+    shutil.copytree(demo.out, folder / "runs/demo")
+
+    shutil.copytree(tiny_vlms("smolvlm"), folder / DEFAULT_BASE)  # a folder goes before the hub
 
     (folder / "my").mkdir()
     names = "cat.jpg", "dog.jpg", "picture.png"

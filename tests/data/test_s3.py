@@ -130,6 +130,7 @@ def test_forked_loader_workers_connect_anew(bucket):
         range(3),
         None,
         num_workers=2,
+        multiprocessing_context="fork",
         collate_fn=lambda n: numbers(shards.batch(n, 4, 0)),
         timeout=60,
     )

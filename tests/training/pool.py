@@ -23,6 +23,8 @@ from seesay.training import driver
 from seesay.training.control import Control
 from seesay.training.ray_train import Lost, Preempted, RestartPolicy, announcement
 
+STOCK_LINEAR = torch.nn.functional.linear
+
 
 class Fate:
     """Stands where the loop asks whether to stop: once after each step."""
@@ -53,6 +55,9 @@ def work(output, start, fate, least_work):
     from seesay.training.loop import Loop
 
     linear.LEAST_WORK, metrics = least_work, {}
+    torch.nn.functional.linear = (
+        STOCK_LINEAR  # ZeRO-3 leaves one of its own, which rounds otherwise
+    )
     try:
         finished = Loop(output, start, torch.device("cpu")).run(
             fate, lambda latest: bool(metrics.update(latest))

@@ -48,9 +48,12 @@ def test_going_from_two_workers_to_one_and_back_loses_and_repeats_no_dialog(job_
 
 @system
 def test_an_unforeseen_error_leaves_its_traceback(job_file, tmp_path, monkeypatch):
-    monkeypatch.setattr(driver, "claim", lambda output: None)  # which would foresee it
-    (tmp_path / "tensorboard").write_text("a file in a folder's place")
-    with pytest.raises(SeesayError, match=r"FileExistsError: .*error-worker-0.txt"):
+    class Faulty(driver.Output):
+        def prune(self, step):  # which only a worker calls
+            raise KeyError("unforeseen")
+
+    monkeypatch.setattr(driver, "Output", Faulty)
+    with pytest.raises(SeesayError, match=r"KeyError: 'unforeseen' .*error-worker-0.txt"):
         train(read_job(job_file, [f"output={tmp_path}", "steps=1", "max_restarts=0"]))
     assert "Traceback" in (tmp_path / "error-worker-0.txt").read_text()
 
