@@ -78,17 +78,18 @@ def _stream(options: Options, folder: Path) -> Iterator[Result]:
             lambda: stock_epoch().map(tokenize).batched(BATCH_DIALOGS, collation_fn=pad),
         ),
     }
+    peer_turns = sum(len(sample["json"]["turns"]) for sample in stock_epoch())
     for case, streams in cases.items():
         ours, theirs = (measure(partial(_drain, stream), options) for stream in streams)
-        yield compare(
-            case, "webdataset", ours, theirs, {}, dialogs_per_s=len(shards) // ours.seconds
-        )
+        rate, work = len(shards) // ours.seconds, {"turns": (shards.manifest.turns, peer_turns)}
+        yield compare(case, "webdataset", ours, theirs, work, dialogs_per_s=rate)
 
 
 def _write(dialogs: list[Dialog], folder: Path) -> ShardSet:
-    patches = {"patches": torch.randn(GRID[0] * GRID[1], WIDTH).half().numpy()}
+    pictures = torch.randn(len(dialogs), GRID[0] * GRID[1], WIDTH).half().numpy()
+    dialogs = [replace(d, features={"patches": p}) for d, p in zip(dialogs, pictures, strict=True)]
     manifest = Manifest(task="visdial", features={"patches": FeatureSpec(WIDTH, GRID, {})})
-    ShardWriter(Folder(folder), manifest).write(replace(d, features=patches) for d in dialogs)
+    ShardWriter(Folder(folder), manifest).write(dialogs)
     return ShardSet(folder)
 
 

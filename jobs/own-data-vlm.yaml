@@ -11,10 +11,10 @@ prepare:  # into OUTPUT/data, with the features of the model's own vision tower
 model:
   name: vlm
   base: HuggingFaceTB/SmolVLM-256M-Instruct
-  lora: {rank: 16}
+  lora: {rank: 32}
 optimizer: {learning_rate: 1.0e-3, betas: [0.9, 0.98], warmup_steps: 20}
 validation: {data: data/mine/val, every: epoch, dialogs: 1000, metric: token_f1, keep: latest}
-epochs: 10
+epochs: 6
 batch_size: 32
-per_picture: 10
+per_picture: 16
 precision: auto

@@ -46,11 +46,12 @@ runpy.run_module("benchmarks", run_name="__main__")
     ("arguments", "peers"),
     [
         (["dialog", "--cases=vlm rank"], ["transformers-cached"]),
+        (["shards", "--cases=stream"], ["webdataset"] * 2),
         (["finetune", "--cases=questions"], ["transformers-cached", "trl"]),
     ],
-    ids=["dialog", "finetune"],
+    ids=["dialog", "shards", "finetune"],
 )
-def test_the_pretrained_models_peers_do_the_same_work(arguments, peers):
+def test_the_other_peers_do_the_same_work(arguments, peers):
     command = [sys.executable, "-m", "benchmarks", *arguments, "--tiny", "--json"]
     results = json.loads(subprocess.check_output(command, cwd=Path(__file__).parent.parent))
     assert [result["peer"] for result in results] == peers

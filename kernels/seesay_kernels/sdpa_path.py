@@ -24,6 +24,8 @@ MOST_TILES_IN_TRAINING = 8  # where every layer keeps a copy of each rectangle's
 EVERY = slice(None)
 NOTHING = slice(0, 1), slice(0, 1), torch.full((1, 1, 1, 1), -math.inf)  # a rectangle with no edge
 
+Cut = tuple[slice, slice | Tensor, Tensor]  # queries, keys, and who sees whom among them
+
 _sdpa = partial(F.scaled_dot_product_attention, enable_gqa=True)
 _prepared = WeakIdKeyDictionary()  # by adjacency, for as long as it lives
 
@@ -70,14 +72,14 @@ def _rectangles(sees: Adjacency | KeyLengths, bias: RelativeBias | tuple[()]) ->
     """The bias is compared by value: its table may be a weight that training changes in place."""
     then, rectangles = _prepared.get(sees, (None, []))
     if then is None or len(then) != len(bias) or not all(map(torch.equal, then, bias)):
-        parts = _cut(sees)
+        parts = _joined(_cut(sees))
         rectangles = [Rectangle(q, k, _offsets(q, k, seen, bias or None)) for q, k, seen in parts]
         rectangles = rectangles or [Rectangle(*NOTHING)]
         _prepared[sees] = [part.clone() for part in bias], rectangles
     return rectangles
 
 
-def _cut(adjacency: Adjacency | KeyLengths) -> Iterator[tuple[slice, slice | Tensor, Tensor]]:
+def _cut(adjacency: Adjacency | KeyLengths) -> Iterator[Cut]:
     """Strips of queries, cut again wherever one packed sequence ends and the next begins."""
     if isinstance(adjacency, KeyLengths) or adjacency.shape[0] != 1:
         yield EVERY, EVERY, adjacency.to_dense()
@@ -99,6 +101,18 @@ def _cut(adjacency: Adjacency | KeyLengths) -> Iterator[tuple[slice, slice | Ten
                 whole = run.stop - run.start == len(keys)
                 rows = slice(top + low, top + high)
                 yield rows, run if whole else keys, sees[None, low:high, seen]
+
+
+def _joined(cuts: Iterable[Cut]) -> list[Cut]:
+    """Neighbours that see the same run of keys become one, as in cross-attention."""
+    joined: list[Cut] = []
+    for queries, keys, sees in cuts:
+        match joined:
+            case [*_, (above, slice() as run, seen)] if above.stop == queries.start and run == keys:
+                joined[-1] = slice(above.start, queries.stop), run, torch.cat([seen, sees], 1)
+            case _:
+                joined.append((queries, keys, sees))
+    return joined
 
 
 def _offsets(
