@@ -12,7 +12,7 @@ model:
   name: vlm
   base: HuggingFaceTB/SmolVLM-256M-Instruct
   lora: {rank: 32}
-optimizer: {learning_rate: 1.0e-3, betas: [0.9, 0.98], warmup_steps: 20}
+optimizer: {learning_rate: 7.0e-4, betas: [0.9, 0.98], warmup_steps: 20}
 validation: {data: data/mine/val, every: epoch, dialogs: 1000, metric: token_f1, keep: latest}
 epochs: 6
 batch_size: 32

@@ -1,3 +1,4 @@
+import pickle
 import signal
 import subprocess
 import sys
@@ -99,4 +100,6 @@ def test_workers_share_the_gpus_or_else_the_cores():
 def test_workers_heed_the_users_limit_on_threads(monkeypatch, given, job, threads):
     for name, value in {"OMP_NUM_THREADS": given, "RAY_JOB_CONFIG_JSON_ENV_VAR": job}.items():
         monkeypatch.setenv(name, value) if value else monkeypatch.delenv(name, raising=False)
-    assert place(1, [{"CPU": 8}]).threads == threads
+    sent = pickle.dumps(place(1, [{"CPU": 8}]))
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")  # as Ray does in a worker
+    assert pickle.loads(sent).threads == threads

@@ -6,9 +6,10 @@ import os
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from dataclasses import dataclass
 from functools import cache
 from itertools import cycle
-from typing import Any, NamedTuple
+from typing import Any
 
 from seesay.errors import SeesayError
 
@@ -18,14 +19,15 @@ ACTOR_RESTARTS = 3
 TASKS_IN_FLIGHT = 2  # for each actor, so that none waits for its next
 
 
-class Placement(NamedTuple):
+@dataclass
+class Placement:
     workers: int
     on_gpus: bool
     cores: float  # for each worker
 
-    @property
-    def threads(self) -> int:
-        return max(1, int(min(self.cores, _most_threads())))
+    def __post_init__(self) -> None:
+        # Here, since in a worker Ray has set OMP_NUM_THREADS to 1.
+        self.threads = max(1, int(min(self.cores, _most_threads())))
 
 
 def _most_threads() -> float:
