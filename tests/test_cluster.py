@@ -8,7 +8,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from seesay.cluster import connect, place
+from seesay.cluster import Placement, connect, place
 from seesay.errors import SeesayError
 from tests.processes import exposed_ports, family, private_folder, survivors
 
@@ -31,6 +31,7 @@ def hold_a_cluster():
     )
 
 
+@pytest.mark.system
 def test_private_clusters_run_side_by_side_on_loopback_and_leave_nothing(monkeypatch):
     monkeypatch.delenv("RAY_ADDRESS", raising=False)
     with hold_a_cluster() as first, hold_a_cluster() as second:
@@ -76,12 +77,12 @@ def test_a_dashboard_address_is_explained(monkeypatch):
 
 def test_workers_share_the_gpus_or_else_the_cores():
     head, node = {"CPU": 2}, {"CPU": 32, "GPU": 4}
-    assert place(None, [head, node, node]) == (8, True, 8)
-    assert place(None, [{"CPU": 16}]) == (1, False, 16)
-    assert place(3, [{}, {"CPU": 8}, {"CPU": 8}]) == (3, False, 4)
+    assert place(None, [head, node, node]) == Placement(8, True, 8)
+    assert place(None, [{"CPU": 16}]) == Placement(1, False, 16)
+    assert place(3, [{}, {"CPU": 8}, {"CPU": 8}]) == Placement(3, False, 4)
     with pytest.raises(SeesayError, match="workers is 5, but Ray has only 4 GPU"):
         place(5, [head, node])
-    assert place(2, [node], device="cpu") == (2, False, 16)
+    assert place(2, [node], device="cpu") == Placement(2, False, 16)
     with pytest.raises(SeesayError, match="workers is 1, but Ray has only 0 GPU"):
         place(None, [head], device="gpu")
 

@@ -155,6 +155,7 @@ adjacency_attention(x, x, x, torch.ones(1, 2, 2).bool(), backend="triton")
     assert "ValueError: backend='triton' needs CUDA tensors" in result.stderr
 
 
+@pytest.mark.system
 def test_40000_packed_tokens_fit_in_2_gb_on_the_cpu():
     code = """
 import torch

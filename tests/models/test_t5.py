@@ -60,6 +60,7 @@ def test_packed_logits_are_those_of_transformers(flan):
 
 
 @torch.no_grad()
+@pytest.mark.system
 def test_real_options_score_as_in_transformers_and_nearly_so_in_less_precision(flan, shared_data):
     theirs, tokenizer = flan
     file = shared_data / "visdial" / "visdial_1.0_val.json"

@@ -35,6 +35,7 @@ def clean_environment(monkeypatch):
     monkeypatch.delenv("SEESAY_API_KEY", raising=False)
 
 
+@pytest.mark.system
 def test_concurrent_answers_and_their_metrics(
     model_folder, assistant, pictures, bodies, monkeypatch
 ):

@@ -26,6 +26,7 @@ def cluster():
             yield
 
 
+@system
 def test_two_workers_give_the_result_of_a_plain_loop(job_file, tmp_path, capsys):
     job = read_job(job_file, [f"output={tmp_path}", "workers=2", "zero=2"])
     assert train(job) == f"{tmp_path}/model"

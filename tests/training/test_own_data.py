@@ -88,6 +88,7 @@ def test_the_first_stage_is_a_job_of_its_own_that_never_answers(ranks, own_job, 
         evaluate(aligned / "model", job.prepare["dialogs"])
 
 
+@pytest.mark.system
 def test_a_run_resumes_in_either_stage(ranks, own_job, tmp_path):
     settings = RECIPES[0], "steps=8", "checkpoint_every=1", "validation=null", "workers=2"
     ranks.train(own_job(*settings, name="calm"))

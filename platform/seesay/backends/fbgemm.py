@@ -1,4 +1,4 @@
-"""Linear layers with 8-bit and 16-bit weights, on operators that PyTorch 2.13 deprecates."""
+"""Linear layers with 8-bit and 16-bit weights, on operators that PyTorch has deprecated."""
 
 import math
 import warnings
