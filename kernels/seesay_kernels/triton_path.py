@@ -77,7 +77,12 @@ def _launch(kernel: Any, problem: Problem, owned: Tensor, arguments: tuple[Any, 
         stages, registers = TUNED[kernel.__name__][
             problem.table is not None or problem.seed is not None
         ]
-    settings = {"num_warps": 4, "num_stages": stages, "maxnreg": registers}
+    settings = {
+        "num_warps": 4,
+        "num_stages": stages,
+        "maxnreg": registers,
+        "enable_fp_fusion": True,
+    }
     return Launch(kernel, batch * heads * tile_count(length), arguments, settings)
 
 
