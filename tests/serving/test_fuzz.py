@@ -2,10 +2,11 @@
 
 import pytest
 import schemathesis
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, reject, settings
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 from schemathesis.checks import not_a_server_error
+from schemathesis.errors import InvalidSchema
 from schemathesis.specs.openapi.checks import response_schema_conformance, status_code_conformance
 
 from seesay.shards import ShardSet
@@ -34,8 +35,12 @@ def fuzz(served, path, about):
     statuses = set()
 
     @settings(max_examples=40, suppress_health_check=list(HealthCheck), phases=[Phase.generate])
-    @given(cases)
-    def send(case):
+    @given(st.data())
+    def send(data):
+        try:
+            case = data.draw(cases)
+        except InvalidSchema:  # it has mutated the schema into one that it cannot draw from
+            reject()
         statuses.add(case.call_and_validate(checks=CHECKS).status_code)
         # What is drawn never fits the model, so it goes again with features that do.
         if isinstance(case.body, dict):

@@ -93,6 +93,6 @@ def test_gpus_that_the_autoscaler_could_add_count():
     group = NodeGroupConfig(name="gpus", resources={"CPU": 8, "GPU": 4}, max_count=8)
     config = ClusterConfig(node_group_configs=[group]).SerializeToString()
     ray._private.worker.global_worker.gcs_client.report_cluster_config(config)
-    assert place(32)[:2] == (32, True)
+    assert (place(32).workers, place(32).on_gpus) == (32, True)
     with pytest.raises(SeesayError, match="workers is 33, but Ray has only 32 GPU"):
         place(33)
