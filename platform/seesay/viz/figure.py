@@ -141,7 +141,7 @@ def _draw_map(
 
 def _mark_heaviest(canvas: Canvas, boxes: np.ndarray, weights: Sequence[float], frame: Box) -> None:
     tags: list[Box] = []
-    for row in np.argsort(weights)[::-1][:MARKED]:
+    for row in np.argsort(weights)[::-1][:MARKED].tolist():
         if weights[row] < max(1.2 / len(weights), max(weights) / 4):
             break  # it does not stand out
         x0, y0, x1, y1 = boxes[row] * (2 * frame[2:])
