@@ -55,9 +55,8 @@ def work(output, start, fate, least_work):
     from seesay.training.loop import Loop
 
     linear.LEAST_WORK, metrics = least_work, {}
-    torch.nn.functional.linear = (
-        STOCK_LINEAR  # ZeRO-3 leaves one of its own, which rounds otherwise
-    )
+    # ZeRO-3 leaves one of its own, which rounds differently.
+    torch.nn.functional.linear = STOCK_LINEAR
     try:
         finished = Loop(output, start, torch.device("cpu")).run(
             fate, lambda latest: bool(metrics.update(latest))
